@@ -1,0 +1,8 @@
+"""The command line. Each command is a thin shell over one Python call."""
+
+from pairmine.cli import data, mining, models  # noqa: F401  (they register the commands)
+from pairmine.cli.shell import app
+
+
+def main() -> None:
+    app(prog_name="pairmine")

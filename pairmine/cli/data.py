@@ -1,0 +1,37 @@
+"""Commands for data: import and info."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+import pairmine
+from pairmine.cli.options import Overwrite, output
+from pairmine.cli.reading import reading
+from pairmine.cli.shell import Result, command, describe
+from pairmine.outputs import kind_of
+
+
+@command("import", read=reading)
+def import_(
+    data: Annotated[list[Path], Argument(help="Embedding files, folders or stores, in order.")],
+    output: Annotated[Path, output("the store")],
+    read: dict[str, Any],
+    overwrite: Overwrite = False,
+) -> Result:
+    """Copy embeddings into a store of memory-mapped Arrow shards.
+
+    Optional, since every command reads the files directly. A store opens at once and keeps its
+    index for later runs.
+    """
+    return describe(pairmine.info(pairmine.import_data(data, output, overwrite=overwrite, **read)))
+
+
+@command("info", read=reading)
+def info(
+    path: Annotated[Path, Argument(help="A store, an embedding file, a pair set or a model.")],
+    read: dict[str, Any],
+) -> Result:
+    """Describe a store, a pair set or a model."""
+    is_data = kind_of(path) in (None, "store")
+    return describe(pairmine.info(pairmine.open(path, **read) if is_data else path))

@@ -1,0 +1,25 @@
+"""The options that say how to read DATA."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+
+def reading(
+    labels: Annotated[Path | None, Option(help="A separate file of labels and attributes.")] = None,
+    embedding_column: Annotated[
+        str | None, Option("--embedding-column", "--embedding", help="Default: embedding.")
+    ] = None,
+    label_column: Annotated[
+        str | None, Option("--label-column", "--label", help="Default: label.")
+    ] = None,
+    id_column: Annotated[
+        str | None, Option("--id-column", "--id", help="Default: id, if present.")
+    ] = None,
+    split_column: Annotated[str | None, Option(help="Default: split, if present.")] = None,
+    skip_invalid: Annotated[
+        bool, Option("--skip-invalid", help="Leave out null, zero, NaN and ragged rows.")
+    ] = False,
+) -> dict[str, Any]:
+    return dict(locals())

@@ -1,0 +1,111 @@
+"""What all commands share: progress on stderr, results on stdout, one message for a mistake."""
+
+import functools
+import inspect
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from pairmine import progress
+from pairmine.errors import PairmineError
+
+app = typer.Typer(
+    help="Mine the cross-class pairs that a frozen encoder confuses, and unlearn the shortcut "
+    "behind them. Start with `pairmine demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Result(NamedTuple):
+    text: str
+    data: dict[str, Any]
+
+
+def command(name: str, **shared: Callable[..., Any]) -> Callable[[Callable[..., Result]], Any]:
+    """Register a command.
+
+    Each of `shared` is a function whose parameters become options of the command. The command's
+    parameter of the same name receives that function's result.
+    """
+
+    def register(body: Callable[..., Result]) -> Any:
+        groups = {key: inspect.signature(group).parameters for key, group in shared.items()}
+
+        @functools.wraps(body)
+        def invoke(as_json: bool, **given: Any) -> None:
+            with _one_message(), _progress_bars():
+                for key, names in groups.items():
+                    given[key] = shared[key](**{name: given.pop(name) for name in names})
+                result = body(**given)
+            print(json.dumps(result.data, indent=1, default=str) if as_json else result.text)
+
+        own = [p for p in inspect.signature(body).parameters.values() if p.name not in shared]
+        extra = [p for group in (*groups.values(), _OUTPUT) for p in group.values()]
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own + extra]
+        invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        invoke.__annotations__ = {p.name: p.annotation for p in parameters}
+        return app.command(name)(invoke)
+
+    return register
+
+
+def describe(facts: dict[str, Any]) -> Result:
+    """One line for each fact."""
+    width = max(map(len, facts))
+    lines = [f"{key.replace('_', ' '):{width}}  {_brief(value)}" for key, value in facts.items()]
+    return Result("\n".join(lines), facts)
+
+
+def _brief(value: Any, most: int = 20) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}: {_brief(item)}" for key, item in value.items() if item is not None]
+    if isinstance(value, list):
+        more = [f"and {len(value) - most:,} more"] * (len(value) > most)
+        return ", ".join([*map(_brief, value[:most]), *more]) or "none"
+    text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text if text.isprintable() else repr(text)
+
+
+def _output(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None: ...
+
+
+_OUTPUT = inspect.signature(_output).parameters
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    try:
+        yield
+    except (PairmineError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(1) from error
+
+
+@contextmanager
+def _progress_bars() -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console, log = Console(stderr=True), logging.getLogger("pairmine")
+    with Progress(
+        console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+    ) as bars:
+        # Made inside the block, so that it writes above the bars.
+        handler = logging.StreamHandler(sys.stderr)
+        log.addHandler(handler)
+        token = progress.display.set(bars)
+        try:
+            yield
+        finally:
+            progress.display.reset(token)
+            log.removeHandler(handler)

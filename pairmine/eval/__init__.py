@@ -1,0 +1,6 @@
+"""Group metrics."""
+
+from pairmine.eval.evaluate import evaluate
+from pairmine.eval.report import Report
+
+__all__ = ["Report", "evaluate"]

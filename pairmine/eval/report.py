@@ -1,0 +1,70 @@
+"""Scores side by side, as text and as JSON."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pairmine.eval.groups import Score, Scores
+
+MOST_GROUPS_SHOWN = 40
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """`model` is the fitted classifier's scores and `plain` the plain head's on the same rows."""
+
+    model: Scores
+    plain: Scores | None
+    method: str
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __repr__(self) -> str:
+        ours = self.model
+        columns = [scores for scores in (self.plain, ours) if scores]
+        kind = "group" if ours.worst_by_attribute else "class"
+        rows = [
+            ["Accuracy % (95% interval)", "rows", *["plain head"] * bool(self.plain), self.method],
+            _row("overall", [scores.overall for scores in columns]),
+            _row(f"mean {kind}", [scores.mean_group for scores in columns]),
+            _row(f"worst {kind}", [scores.worst_group for scores in columns]),
+        ]
+        if len(ours.worst_by_attribute) > 1:
+            rows += [
+                _row(f"worst by {name}", [scores.worst_by_attribute[name] for scores in columns])
+                for name in ours.worst_by_attribute
+            ]
+        by_accuracy = sorted(range(len(ours.groups)), key=lambda k: _rank(ours.groups[k]))
+        rows.append([""] * len(rows[0]))
+        for k in sorted(by_accuracy[:MOST_GROUPS_SHOWN]):
+            name = ", ".join(str(value) for value in (ours.groups[k].group or {}).values())
+            rows.append(_row(name, [scores.groups[k] for scores in columns]))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+            for row in rows
+        ]
+        if len(ours.groups) > MOST_GROUPS_SHOWN:
+            lines.append(f"Only the {MOST_GROUPS_SHOWN} worst groups are shown; --json has all.")
+        return "\n".join([*lines, "", *self.notes]).rstrip()
+
+
+def _rank(score: Score) -> float:
+    return 2.0 if score.accuracy is None else score.accuracy
+
+
+def _row(name: str, scores: list[Score]) -> list[str]:
+    # Labels are the user's text, and must not act as terminal codes or break the table.
+    name = name if name.isprintable() else repr(name)
+    counts = "/".join(dict.fromkeys(f"{score.count:,}" for score in scores))
+    return [name, counts, *map(_cell, scores)]
+
+
+def _cell(score: Score) -> str:
+    if score.accuracy is None or score.low is None or score.high is None:
+        return "undefined"
+    return (
+        f"{100 * score.accuracy:5.1f} "
+        + f"({100 * score.low:.1f}-{100 * score.high:.1f})".ljust(12)
+    )

@@ -1,0 +1,118 @@
+"""The whole job: mine, fit and score."""
+
+import json
+from dataclasses import dataclass
+from importlib.resources import as_file, files
+from typing import Any
+
+import numpy as np
+
+from pairmine.errors import PairmineError
+from pairmine.eval import Report, evaluate
+from pairmine.mining import Pairs, mine_pairs
+from pairmine.mining.api import training_rows
+from pairmine.outputs import PathLike, check_target, staged, write_manifest
+from pairmine.projection import Debiaser
+from pairmine.projection.validation import overlap, validation_rows
+from pairmine.store import Store, as_store
+from pairmine.store.groups import attribute_columns
+from pairmine.store.vectors import group_by
+
+HELD_OUT_SHARE = 0.2
+MINING_OPTIONS = (
+    "push_pairs",
+    "push_above",
+    "neighbors",
+    "pull_below",
+    "engine",
+    "recall",
+    "memory",
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    pairs: Pairs
+    model: Debiaser
+    report: Report
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"pairs": self.pairs.info, "fit": self.model.info_, "scores": self.report.to_dict()}
+
+    def __repr__(self) -> str:
+        info = self.model.info_
+        notes = [note for note in info["notes"] if note not in self.pairs.info["notes"]]
+        return "\n\n".join(
+            [str(self.pairs), "\n".join(info["explanation"] + notes), str(self.report)]
+        )
+
+
+def run(
+    data: Any,
+    output: PathLike | None = None,
+    *,
+    groups: Any = None,
+    split: str | None = None,
+    test_split: str | None = None,
+    val: Any = None,
+    val_groups: Any = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    **options: Any,
+) -> Run:
+    """Mine and fit on the training rows, and score the test rows by `groups`.
+
+    Without a split column, a fifth of each class is held out for scoring. `output` receives
+    `pairs/`, `model/` and `scores.json`. `options` are `Debiaser`'s parameters, and `val` and
+    `val_groups` those of its `fit`.
+    """
+    if output is not None:
+        check_target(output, "run", overwrite)
+    whole, model = as_store(data), Debiaser(random_state=seed, **options)
+    train, test, notes = _train_and_test(whole, split, test_split, seed)
+    # Mistakes that would spoil the scoring should cost no training time.
+    attributes = attribute_columns(groups, whole, test)
+    test.labels_among(train.classes)
+
+    pairs = mine_pairs(train, seed=seed, **{name: getattr(model, name) for name in MINING_OPTIONS})
+    val = None if val is None else validation_rows(val, whole)
+    if val is not None and overlap(val, test):
+        raise PairmineError("The validation and test rows overlap. Check --val and --test-split.")
+    model.fit(train, pairs=pairs, val=val, val_groups=val_groups)
+    result = Run(pairs, model, evaluate(model, test, groups=attributes))
+    result.report.notes.extend(notes)
+    if output is not None:
+        with staged(output, "run", overwrite) as folder:
+            pairs.save(folder / "pairs")
+            model.save(folder / "model")
+            scores = json.dumps(result.report.to_dict(), indent=1, default=str)
+            (folder / "scores.json").write_text(scores, encoding="utf-8")
+            write_manifest(folder, "run", {"train_rows": len(train), "test_rows": len(test)})
+    return result
+
+
+def demo(output: PathLike | None = None, *, overwrite: bool = False) -> Run:
+    """`run` on the shipped sample: CLIP embeddings of shoes whose background follows the label."""
+    with as_file(files("pairmine") / "sample" / "shoes.parquet") as sample:
+        return run(sample, output, groups="background", overwrite=overwrite)
+
+
+def _train_and_test(
+    whole: Store, split: str | None, test_split: str | None, seed: int
+) -> tuple[Store, Store, list[str]]:
+    train = training_rows(whole, split)
+    if test_split is None and len(train) == int((whole.labels >= 0).sum()):
+        rng, held = np.random.default_rng(seed), np.zeros(len(train), bool)
+        for _, rows in group_by(train.labels):
+            held[rng.choice(rows, round(HELD_OUT_SHARE * len(rows)), replace=False)] = True
+        if not held.any():
+            raise PairmineError("There are too few rows to hold any out. Use fit instead of run.")
+        note = f"There was no test split, so {held.sum():,} random rows were held out for scoring."
+        return train.select(~held), train.select(held), [note]
+    try:
+        test = whole.split(test_split or "test").labelled()
+    except PairmineError as error:
+        raise PairmineError(str(error).replace("--split", "--test-split")) from error
+    if overlap(test, train):
+        raise PairmineError("The training and test rows overlap. Check --split and --test-split.")
+    return train, test, []

@@ -1,0 +1,54 @@
+"""Recall, measured against exact search on rows that took no part in tuning."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pairmine.intervals import wilson
+from pairmine.mining.edges import TIE, Edges
+from pairmine.mining.exact import design_effect
+
+# Misses are too rare to show how they cluster, so pairs that share a row are taken to be at least
+# this correlated.
+LEAST_CORRELATION = 0.2
+
+
+@dataclass(frozen=True)
+class Recall:
+    """The share of true pairs found, with a 95% interval, over `pairs` sampled true pairs."""
+
+    estimate: float | None  # None if the sample held no true pair
+    low: float
+    high: float
+    pairs: int
+
+    def __str__(self) -> str:
+        if self.low == 1:
+            return "1 (exact search)"
+        if self.estimate is None:
+            return "unknown (the audit's sample held no pair)"
+        return (
+            f"{self.estimate:.4f} (95% interval {self.low:.4f} to {self.high:.4f}, "
+            f"from {self.pairs:,} sampled pairs)"
+        )
+
+
+EXACT = Recall(1.0, 1.0, 1.0, 0)
+
+
+def measure(found: Edges, truth: Edges, cutoffs: np.ndarray | float) -> Recall:
+    """How much of `truth` is in `found`, which is sorted.
+
+    A pair tied with the cutoff of a count counts as found, since its equal was returned.
+    """
+    if not len(truth):
+        return Recall(None, 0.0, 1.0, 0)
+    # Only pairs of the sampled rows matter, and there may be very many others.
+    sampled = np.zeros(max(found.i.max(initial=0), truth.i.max()) + 1, bool)
+    sampled[truth.i] = True
+    keys, wanted = np.append(found[sampled[found.i]].keys(), np.iinfo(np.int64).max), truth.keys()
+    hits = (keys[np.searchsorted(keys, wanted)] == wanted) | (truth.cosine <= cutoffs + 2 * TIE)
+    share = float(hits.mean())
+    assumed = 1 + LEAST_CORRELATION * (design_effect(truth) - 1)
+    effect = max(assumed, design_effect(truth, hits - share))
+    return Recall(share, *wilson(share, len(truth) / effect), len(truth))

@@ -1,0 +1,75 @@
+"""How a run's memory is shared out."""
+
+import os
+import re
+import tempfile
+from dataclasses import dataclass
+
+import numpy as np
+
+from pairmine.errors import PairmineError
+
+MAX_ROWS = 2**31 - 1
+# Peak bytes, measured: bookkeeping for a row, and a pair on its way through sorting to a table.
+ROW_BYTES = 80
+PAIR_BYTES = 80
+CODE_SHARE = 0.35
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Bytes of working memory. Mapped files, which the system can evict, do not count."""
+
+    total: int
+    rows: int
+
+    @staticmethod
+    def of(memory: int | str | None, rows: int) -> "Budget":
+        """`memory` is bytes or a size such as "4G"; None is half of the machine's."""
+        if memory is None:
+            memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+        match = re.fullmatch(r"(\d+\.?\d*) *([KMGT]?)I?B?", str(memory).strip().upper())
+        if not match:
+            raise PairmineError(f"memory must be a size such as 512M or 4G, not {memory!r}.")
+        budget = Budget(int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")), rows)
+        if rows > MAX_ROWS:
+            raise PairmineError(f"One run takes at most {MAX_ROWS:,} rows, not {rows:,}.")
+        if budget.pairs < 1:
+            raise PairmineError(
+                f"{rows:,} rows need at least {size(budget.needed(rows))} of memory, and the "
+                f"budget is {size(budget.total)}. Raise --memory."
+            )
+        return budget
+
+    @property
+    def pairs(self) -> int:
+        """The most pairs that fit."""
+        return int(self.total * (1 - CODE_SHARE) - self.rows * ROW_BYTES) // PAIR_BYTES
+
+    def needed(self, pairs: float) -> int:
+        return int((self.rows * ROW_BYTES + pairs * PAIR_BYTES) / (1 - CODE_SHARE))
+
+    def require_pairs(self, pairs: float, slack: float = 1) -> None:
+        """Refuse more pairs than fit; an estimate gets `slack` times the room."""
+        if pairs > self.pairs * slack:
+            raise PairmineError(
+                f"This selects about {round(pairs):,} pairs or more, which need "
+                f"{size(self.needed(pairs))} of memory; the budget is {size(self.total)}. "
+                f"Select fewer (up to --push-pairs {self.pairs} fit), or raise --memory."
+            )
+
+    def holds_codes(self, width: int) -> bool:
+        return self.rows * width <= self.total * CODE_SHARE
+
+    def empty_codes(self, width: int) -> np.ndarray:
+        """Room for every row's code: in memory if that fits, or else in a temporary file."""
+        if self.holds_codes(width):
+            return np.empty((self.rows, width), np.int8)
+        with tempfile.TemporaryFile() as file:
+            return np.asarray(np.memmap(file, np.int8, "w+", shape=(self.rows, width)))
+
+
+def size(count: float) -> str:
+    """Bytes, in the notation that `--memory` takes."""
+    power = min(4, max(0, (int(count).bit_length() - 1) // 10))
+    return f"{count / 1024**power:.1f}{'BKMGT'[power]}"

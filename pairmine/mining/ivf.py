@@ -1,0 +1,192 @@
+"""The `faiss` engine: tune the probes on one sample, search, and audit on another."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pairmine.devices import map_on_cores, spans
+from pairmine.mining import audit, exact
+from pairmine.mining.audit import Recall
+from pairmine.mining.edges import TIE, Edges
+from pairmine.mining.index import Index
+from pairmine.mining.probing import Prober, Rule
+from pairmine.mining.selection import Selection, cross_pairs
+from pairmine.mining.tiles import Comparison, Job
+from pairmine.store.vectors import group_by
+
+# Sample sizes, as the number of misses that they would hold at exactly the requested recall.
+TUNING_MISSES = 30
+AUDIT_MISSES = 20
+# The most that a sample may cost, as a share of an exact search, unless it is cheap anyway.
+TUNING_SHARE = 0.03
+AUDIT_SHARE = 0.06
+CHEAP_PAIRS = 1 << 23
+# Shares of the allowed misses: what the probes and the screen aim for, and what passes the audit.
+# The rest is the margin for sampling error.
+PROBE_MISSES = 0.22
+SCREEN_MISSES = 0.08
+ACCEPTED_MISSES = 0.7
+TILE_COMPARISONS = 1 << 23
+SLAB_PROBES = 1 << 24
+
+
+class Search:
+    """One selection on one index. Constructing it runs the exact search that tuning needs."""
+
+    def __init__(
+        self, job: Job, index: Index, selection: Selection, recall: float, seed: int, about: float
+    ) -> None:
+        """`about` is a rough count of the pairs that the selection holds."""
+        self.job, self.screen = replace(job, screen=index.screen), index.screen
+        self.selection, self.allowed = selection, 1 - recall
+        self.prober = Prober(index, job.labels, selection.neighbors)
+        self._rng = np.random.default_rng(seed)
+        self._rows = np.arange(len(job.labels), dtype=np.int32)
+        self._unseen = np.ones(len(job.labels), bool)
+        self.threshold = selection.push_above
+        self._stand_ins = False  # whether tuning had to use pairs that are less close
+        self._truth = self._pilot(about)
+
+    @property
+    def can_tune(self) -> bool:
+        """Whether the sample is large enough to show a miss rate as low as the one allowed."""
+        return len(self._truth) * self.allowed >= 4
+
+    def tune(self, caution: float) -> float:
+        """Aim at `caution` times fewer misses than usual. Returns the comparisons it will take."""
+        truth, allowed = self._truth, self.allowed / caution
+        self.rule = self.prober.fit(truth, allowed * PROBE_MISSES)
+        self.shrink = 1.0
+        if len(truth) * allowed >= TUNING_MISSES / 4 and not self._stand_ins:
+            floors = _floors(truth)[truth.i] if self.selection.neighbors else truth.cosine.min()
+            reach = self.screen.least_distance(truth.i, truth.j) / self.screen.radius(floors)
+            needed = np.quantile(reach, 1 - allowed * SCREEN_MISSES, method="higher")
+            self.shrink = float(np.clip(needed, 0.5, 1))
+        self._work = round(self.prober.work(self.rule))
+        return self._work
+
+    def run(self) -> tuple[Edges, Recall, bool]:
+        """The pairs, their measured recall, and whether that is good enough."""
+        edges = self._search()
+        truth, cutoffs = self._audit_sample(edges)
+        recall = audit.measure(edges, truth, cutoffs)
+        # If there is another round, it learns from this sample and is audited on a new one.
+        self._truth = Edges.join([self._truth, truth])
+        passed = recall.estimate is None or 1 - recall.estimate <= self.allowed * ACCEPTED_MISSES
+        return edges, recall, passed
+
+    def _search(self) -> Edges:
+        job = replace(self.job, screen=replace(self.screen, shrink=self.shrink))
+        if k := self.selection.neighbors:
+            order = self.prober.blocks.order
+            return exact.run_neighbour_tiles(
+                job,
+                order,
+                lambda rows: self.prober.neighbour_comparisons(rows, self.rule),
+                k,
+                65536,
+            )
+        count, work = self.selection.push_pairs, self._work
+
+        def above(threshold: float) -> Edges:
+            if threshold == exact.EVERYTHING:
+                return exact.above(self.job, self._rows, threshold, count)
+            return exact.run_tiles(
+                job, _tiles(self.prober, self.rule, work), work, threshold, count
+            )
+
+        if count:
+            return exact.lowering_threshold(self.job, self._rows, count, above, self.threshold)
+        assert self.threshold is not None
+        return above(self.threshold)
+
+    def _pilot(self, about: float) -> Edges:
+        wanted = TUNING_MISSES / self.allowed
+        if k := self.selection.neighbors:
+            return exact.neighbours(self.job, self._draw_queries(wanted / k, TUNING_SHARE), k)
+        count = self.selection.push_pairs
+        rows, share = self._draw_rows(wanted / (about or len(self._rows)), TUNING_SHARE)
+        least = int(min(wanted, cross_pairs(self.job.labels[rows]) / 30)) + 1
+        if count:
+            expected = count * share
+            truth = exact.closest(self.job, rows, max(least, exact.sample_size(expected)))
+            self.threshold = exact.threshold_from(truth, expected) if len(truth) else None
+            self._stand_ins = expected < 0.8 * least
+            return truth.closest(max(least, round(expected)))
+        assert self.threshold is not None
+        truth = exact.above(self.job, rows, self.threshold)
+        self.job.budget.require_pairs(len(truth) / share if len(truth) > 10 else 0, slack=1.5)
+        self._stand_ins = len(truth) < least / 2
+        return exact.closest(self.job, rows, least) if self._stand_ins else truth
+
+    def _audit_sample(self, edges: Edges) -> tuple[Edges, np.ndarray | float]:
+        wanted = AUDIT_MISSES / self.allowed
+        if k := self.selection.neighbors:
+            truth = exact.neighbours(self.job, self._draw_queries(wanted / k, AUDIT_SHARE), k)
+            # A row's last neighbour is no stand-in for a missed one unless the two are tied.
+            return truth, _floors(edges)[truth.i]
+        rows, _ = self._draw_rows(wanted / (len(edges) + 1), AUDIT_SHARE)
+        if self.selection.push_above is not None:
+            return exact.above(self.job, rows, self.selection.push_above), -np.inf
+        cutoff = float(edges.cosine.min())
+        return exact.above(self.job, rows, cutoff - TIE, len(edges)), cutoff
+
+    def _draw_rows(self, share: float, most: float) -> tuple[np.ndarray, float]:
+        """Unseen rows that hold about `share` of all pairs, and the share they do hold."""
+        total = cross_pairs(self.job.labels)
+        share = min(max(min(share, most), min(share, CHEAP_PAIRS / total)), 1 / 9)
+        rows = self._draw(max(np.sqrt(share) * len(self._rows), min(2048, len(self._rows) / 3)))
+        return rows, cross_pairs(self.job.labels[rows]) / total
+
+    def _draw_queries(self, count: float, most: float) -> np.ndarray:
+        rows = len(self._rows)
+        return self._draw(min(max(400, min(count, max(most * rows, CHEAP_PAIRS / rows))), rows / 3))
+
+    def _draw(self, count: float) -> np.ndarray:
+        rows = np.sort(self._rng.choice(self._rows[self._unseen], int(count), replace=False))
+        self._unseen[rows] = False
+        return rows
+
+
+def _floors(neighbours: Edges) -> np.ndarray:
+    """Each row's cosine to the last of its neighbours."""
+    floors = np.ones(neighbours.i.max() + 1, np.float32)
+    np.minimum.at(floors, neighbours.i, neighbours.cosine)
+    return floors
+
+
+def _tiles(prober: Prober, rule: Rule, work: int) -> Iterator[list[Comparison]]:
+    """Runs of blocks, each with all the rows that probe it."""
+    tile: list[Comparison] = []
+    size = 0
+    for block, queries in _comparisons(prober, rule, work):
+        if len(queries):
+            tile.append((block, queries))
+            size += len(block) * len(queries)
+        if size >= TILE_COMPARISONS:
+            yield tile
+            tile, size = [], 0
+    yield tile
+
+
+def _comparisons(prober: Prober, rule: Rule, work: int) -> Iterator[Comparison]:
+    blocks = prober.blocks
+    # By class, so that whole batches can skip their own class's blocks.
+    order = blocks.order[np.argsort(np.repeat(blocks.labels, blocks.sizes), kind="stable")]
+    probes_per_row = 1 + 2 * work * len(blocks) / len(order) ** 2
+    for number, slab in enumerate(spans(len(order), int(SLAB_PROBES / probes_per_row))):
+        rows = order[slab]
+
+        def probes(span: slice, rows: np.ndarray = rows) -> tuple[np.ndarray, np.ndarray]:
+            places, targets = prober.probes(rows[span], rule)
+            return rows[span][places], targets
+
+        parts = list(map_on_cores(probes, spans(len(rows), 8192)))
+        queries, targets = (np.concatenate(column) for column in zip(*parts, strict=True))
+        probing = dict(group_by(targets))
+        for block in range(len(blocks)):
+            visitors = queries[probing.get(block, slice(0))]
+            if number == 0:
+                visitors = np.concatenate([prober.own_cell(block), visitors])
+            yield blocks[block], visitors

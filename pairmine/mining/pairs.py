@@ -1,0 +1,158 @@
+"""A pair set: the result of mining, in memory and on disk."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pairmine.devices import spans
+from pairmine.errors import PairmineError, require_choice
+from pairmine.mining.audit import Recall
+from pairmine.mining.edges import Edges
+from pairmine.mining.selection import Selection
+from pairmine.outputs import PathLike, read_manifest, staged, write_manifest
+from pairmine.store import Store
+
+PART_PAIRS = 1 << 24
+
+
+@dataclass(frozen=True, repr=False)
+class Pairs:
+    """Close pairs from different classes (`push`) and distant pairs from one class (`pull`).
+
+    Both tables have the columns `i`, `j` and `cosine`, plus `id_i` and `id_j` if the data has
+    ids. `i < j` are row numbers in the input's own order, and the tables are sorted by them.
+    `info` holds the thresholds, counts, engine, recall and notes, as the manifest does.
+    """
+
+    push: pa.Table
+    pull: pa.Table
+    info: dict[str, Any]
+
+    @property
+    def recall(self) -> Recall:
+        return Recall(**self.info["recall"])
+
+    def __repr__(self) -> str:
+        info = self.info
+        push = f"{len(self.push):,} push pairs among {info['rows']:,} rows"
+        if len(self.push):
+            push += f", cosines {info['lowest_cosine']:.4f} to {info['highest_cosine']:.4f}"
+        lines = [
+            push,
+            f"{len(self.pull):,} pull pairs, cosines below {info['pull_below']:.4f}",
+            f"Engine {info['engine']}, recall {self.recall}",
+        ]
+        return "\n".join(lines + info["notes"])
+
+    def tighten(
+        self,
+        *,
+        push_pairs: int | None = None,
+        push_above: float | None = None,
+        neighbors: int | None = None,
+    ) -> "Pairs":
+        """Keep only the closer push pairs, without mining again. The pull set stays as it is."""
+        new, old = Selection.checked(push_pairs, push_above, neighbors), self.info["selection"]
+        i, j, cosine = (self.push[name].to_numpy() for name in ("i", "j", "cosine"))
+        floor = old["push_above"] if old["push_above"] is not None else cosine.min(initial=1)
+        if new.neighbors and new.neighbors <= (old["neighbors"] or 0):
+            keep = (Edges(i, j, cosine).both_ways().ranks() < new.neighbors).reshape(2, -1).any(0)
+        elif new.push_pairs and new.push_pairs <= len(cosine) and not old["neighbors"]:
+            keep = np.zeros(len(cosine), bool)
+            keep[Edges(np.arange(len(i)), j, cosine).closest(new.push_pairs).i] = True
+        elif new.push_above is not None and new.push_above >= floor and not old["neighbors"]:
+            keep = cosine > np.float64(new.push_above)
+        else:
+            held = (
+                f"each row's {old['neighbors']} neighbours"
+                if old["neighbors"]
+                else (f"the {len(cosine):,} pairs from cosine {floor:.4f} up")
+            )
+            raise PairmineError(
+                f"This pair set holds {held}, which need not cover that selection. Mine again."
+            )
+        push, notes = self.push.filter(keep), self.info["notes"]
+        if self.info["engine"] != "exact":
+            notes = [*notes, f"Recall was measured before tightening, on {len(cosine):,} pairs."]
+        changes = {"selection": vars(new), "push_pairs": len(push), "notes": notes}
+        changes["lowest_cosine"] = float(cosine[keep].min()) if len(push) else None
+        return replace(self, push=push, info=self.info | changes)
+
+    def to_pandas(self, kind: str = "push") -> Any:
+        """The push or pull pairs as a DataFrame. Needs pandas."""
+        return self._table(kind).to_pandas()
+
+    def to_sparse(self, kind: str = "push") -> Any:
+        """The push or pull pairs' cosines as a symmetric SciPy CSR array over the input's rows."""
+        from scipy.sparse import csr_array
+
+        edges = Edges(*(self._table(kind)[name].to_numpy() for name in ("i", "j", "cosine")))
+        edges, size = edges.both_ways(), self.info["input_rows"]
+        return csr_array((edges.cosine, (edges.i, edges.j)), shape=(size, size))
+
+    def _table(self, kind: str) -> pa.Table:
+        require_choice("kind", kind, ("push", "pull"))
+        return getattr(self, kind)
+
+    def edges(self, store: Store) -> tuple[Edges, Edges]:
+        """The push and pull pairs as places in `store`, which must be the rows they came from."""
+        if self.info["fingerprint"] != store.fingerprint:
+            raise PairmineError(
+                f"These pairs were mined from other rows or labels ({self.info['rows']:,} rows of "
+                f"split {self.info['split'] or 'all'!r}; this data has {len(store):,}). "
+                "Use the same data and split, or mine again."
+            )
+        places = np.zeros(store.rows.max() + 1, np.int32)
+        places[store.rows] = np.arange(len(store))
+        push, pull = (
+            Edges(places[t["i"].to_numpy()], places[t["j"].to_numpy()], t["cosine"].to_numpy())
+            for t in (self.push, self.pull)
+        )
+        return push, pull
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        with staged(path, "pair set", overwrite) as folder:
+            for name, table in (("push", self.push), ("pull", self.pull)):
+                (folder / name).mkdir()
+                for number, span in enumerate(spans(len(table), PART_PAIRS) or [slice(0)]):
+                    file = folder / name / f"part-{number:05d}.parquet"
+                    pq.write_table(table[span], file, use_dictionary=False)
+            write_manifest(folder, "pair set", self.info)
+
+    @staticmethod
+    def load(path: PathLike) -> "Pairs":
+        info = read_manifest(path, "pair set")
+        tables = []
+        for name in ("push", "pull"):
+            try:
+                files = sorted((Path(path) / name).glob("part-*.parquet"))
+                table = pa.concat_tables(pq.ParquetFile(file).read() for file in files)
+                if len(table) != info[f"{name}_pairs"]:
+                    raise ValueError(f"it has {len(table)} pairs, not {info[f'{name}_pairs']}")
+            except (ValueError, OSError) as error:
+                raise PairmineError(f"{path}/{name} is damaged ({error}). Mine again.") from error
+            tables.append(table)
+        for key in ("pairmine", "format_version", "contents"):
+            del info[key]
+        return Pairs(tables[0], tables[1], info)
+
+
+def to_table(edges: Edges, store: Store) -> pa.Table:
+    """Sorted, unordered `edges` in the input's own row numbers."""
+    i, j = store.rows[edges.i], store.rows[edges.j]
+    cosine = edges.cosine
+    if (np.diff(store.rows) < 0).any():
+        edges = Edges(i, j, cosine).unordered()
+        i, j, cosine = edges.i.astype(np.int64), edges.j.astype(np.int64), edges.cosine
+    columns = {"i": i, "j": j, "cosine": cosine}
+    if "id" in store.column_names:
+        ids = store.metadata["id"].combine_chunks()
+        for name, rows in (("id_i", i), ("id_j", j)):
+            # In pieces, since one Arrow array of strings holds at most 2 GB.
+            pieces = [ids.take(rows[span]) for span in spans(len(rows), 1 << 20)]
+            columns[name] = pa.chunked_array(pieces, ids.type)
+    return pa.table(columns)

@@ -1,0 +1,202 @@
+"""Which blocks of the index each row is compared with.
+
+A fixed number of probes wastes most of its work, since most rows have no close pair at all. So a
+row probes a block where the odds of finding a pair there, per row scanned, clear a bar. The odds
+come from a logistic model of five squared distances, fitted to a sample of true pairs.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pairmine.devices import spans
+from pairmine.mining.blocks import MIXED, Blocks
+from pairmine.mining.edges import Edges
+from pairmine.mining.index import Index
+from pairmine.mining.kernels import at_least
+from pairmine.mining.tiles import PRODUCT_SCORES, Comparison
+from pairmine.store.vectors import group_by
+
+# Weights of: row to block, row to anchor, anchor to block, the row's leftover, the block's spread.
+NEAREST_FIRST = np.array([-1.0, 1.0, 0.0, 0.0, 0.0])
+FEWEST_TO_FIT = 50
+
+
+@dataclass(frozen=True)
+class Rule:
+    weights: np.ndarray
+    bar: float
+
+
+class Prober:
+    """The index's cells, split by class into blocks.
+
+    Each row has an anchor that it is always compared with. That is its own cell; or, when `k`
+    neighbours are wanted, the nearest block that is sure to hold `k` rows of other classes.
+    """
+
+    def __init__(self, index: Index, labels: np.ndarray, k: int | None) -> None:
+        self.screen, self.labels, self.k = index.screen, labels, k
+        fewest = max(64, len(labels) // len(index.centroids) // 6)
+        rows = np.arange(len(labels))
+        self.blocks = blocks = Blocks.build(rows, labels, index.cells, fewest=fewest, most=4096)
+        self.homes = np.empty(len(labels), np.int32)
+        self.homes[blocks.order] = np.repeat(np.arange(len(blocks)), blocks.sizes)
+        # A few hundred rows place a centre well enough.
+        members = [blocks[b][:: 1 + size // 256] for b, size in enumerate(blocks.sizes)]
+        sums = [
+            self.screen.codes.take(rows, axis=0).sum(axis=0, dtype=np.int32) for rows in members
+        ]
+        counts = np.array([len(rows) for rows in members], np.float32)
+        self.centres = torch.from_numpy(np.array(sums, np.float32) / counts[:, None])
+        self.squares = self.centres.square().sum(dim=1)
+        squares = np.add.reduceat(self.screen.squares[np.concatenate(members)], _starts(counts))
+        self.spreads = torch.from_numpy(squares / counts) - self.squares
+        if k:
+            self._sure = torch.tensor([self._sure_rows(b) >= k for b in range(len(blocks))])
+
+    def fit(self, truth: Edges, miss: float) -> Rule:
+        """The rule that reaches all but a share `miss` of the pairs in `truth`."""
+        sides = [(truth.i, truth.j)] if self.k else [(truth.i, truth.j), (truth.j, truth.i)]
+        features = np.stack([self._features(a, self.homes[b]) for a, b in sides])
+        if self.k:
+            open_ = self._anchors(truth.i) != self.homes[truth.j]
+        else:
+            open_ = np.not_equal(*self.blocks.cells[self.homes[[truth.i, truth.j]]])
+        features, weights = features[:, open_], NEAREST_FIRST
+        if features.shape[1] >= FEWEST_TO_FIT:
+            easier = (features @ weights).argmax(axis=0)
+            learned = _logistic(features[easier, np.arange(len(easier))], self._near_misses())
+            weights = learned if learned[0] < 0 else weights
+        # A pair is found if either of its rows probes the other's block.
+        odds = np.sort((features @ weights).max(axis=0))
+        allowed = int(miss * len(truth))
+        if len(odds) > allowed:
+            return Rule(weights, float(odds[allowed] - 1e-4 * abs(odds[allowed])))
+        return Rule(weights, float(odds[-1]) if len(odds) else 0.0)
+
+    def probes(self, rows: np.ndarray, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+        """Places in `rows`, and the block that each probes, anchors aside."""
+        to_block, to_anchor, between, leftover, spread = rule.weights.tolist()
+        bias = (to_block + between) * self.squares + spread * self.spreads
+        anchors = self._anchors(rows)
+        found = []
+        for span in spans(len(rows), PRODUCT_SCORES // len(self.blocks) + 1):
+            part, labels = rows[span], self.labels[rows[span]]
+            codes, anchor = self.screen.take(part).float(), self.centres[anchors[span]]
+            # The two distances that involve the block are linear in its centre: one product.
+            point = -2 * (to_block * codes + between * anchor)
+            own = (
+                to_block * self.screen.squares[part]
+                + to_anchor * (codes - anchor).square().sum(dim=1).numpy()
+                + between * self.squares[anchors[span]].numpy()
+                + leftover * self.screen.leftovers[part] ** 2
+            )
+            targets = np.arange(len(self.blocks))
+            if labels.min() == labels.max():
+                targets = np.flatnonzero(self.blocks.labels != labels[0])
+            odds = torch.addmm(bias[targets], point, self.centres[targets].T)
+            limits = np.where(anchors[span] < 0, -np.inf, rule.bar - own).astype(np.float32)
+            places, columns = at_least(odds, limits)
+            blocks, anchored = targets[columns], anchors[span][places]
+            cells = np.arange(len(self.blocks)) if self.k else self.blocks.cells
+            keep = (cells[blocks] != cells[anchored]) | (anchored < 0)
+            keep &= self.blocks.labels[blocks] != labels[places]
+            found.append(np.stack([places[keep] + span.start, blocks[keep]], dtype=np.int32))
+        places, blocks = np.concatenate(found, axis=1)
+        return places, blocks
+
+    def own_cell(self, block: int) -> np.ndarray:
+        """The rows of the block's cell that are compared with it: one triangle of the cell."""
+        first = np.searchsorted(self.blocks.cells, self.blocks.cells[block])
+        rows = self.blocks.order[self.blocks.starts[first] : self.blocks.starts[block + 1]]
+        return rows[self.labels[rows] != self.blocks.labels[block]]
+
+    def neighbour_comparisons(self, rows: np.ndarray, rule: Rule) -> Iterator[Comparison]:
+        """Anchors first, so that each row starts with a high bar."""
+        anchors = self._anchors(rows)
+        for block, places in group_by(anchors + 1):
+            if block:
+                yield self.blocks[block - 1], places
+        places, blocks = self.probes(rows, rule)
+        for block, members in group_by(blocks):
+            yield self.blocks[block], places[members]
+
+    def work(self, rule: Rule) -> float:
+        """An estimate of how many comparisons the rule leads to."""
+        rows = self._sample(512)
+        probed = self.blocks.sizes[self.probes(rows, rule)[1]].sum()
+        homes = self.homes[rows]
+        if self.k:
+            anchored = self.blocks.sizes[self._anchors(rows)].sum()
+        else:
+            cell_sizes = np.bincount(self.blocks.cells, self.blocks.sizes)[self.blocks.cells[homes]]
+            alike = self.blocks.sizes[homes] * (self.blocks.labels[homes] != MIXED)
+            anchored = (cell_sizes - alike).sum() / 2
+        return float(probed + anchored) * len(self.labels) / len(rows)
+
+    def _anchors(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's anchor block; -1 if none is sure enough, and the row must probe them all."""
+        if not self.k:
+            return self.homes[rows]
+        anchors = []
+        for span in spans(len(rows), PRODUCT_SCORES // len(self.blocks) + 1):
+            distances = self._distances(rows[span], self.squares.where(self._sure, torch.inf))
+            nearest = distances.argmin(axis=1)
+            anchors.append(np.where(distances.min(axis=1) < np.inf, nearest, -1))
+        return np.concatenate(anchors)
+
+    def _distances(self, rows: np.ndarray, squares: torch.Tensor) -> np.ndarray:
+        """Squared distances to the centres, less the row's own square; infinite in its class."""
+        distances = torch.addmm(squares, self.screen.take(rows).float(), self.centres.T, alpha=-2)
+        same = torch.from_numpy(self.labels[rows][:, None] == self.blocks.labels)
+        return distances.masked_fill_(same, torch.inf).numpy()
+
+    def _sure_rows(self, block: int) -> int:
+        """How many of the block's rows differ in class from any row that may probe it."""
+        rows = self.blocks[block]
+        if self.blocks.labels[block] != MIXED:
+            return len(rows)
+        return len(rows) - int(np.unique(self.labels[rows], return_counts=True)[1].max())
+
+    def _features(self, rows: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        codes, centres = self.screen.take(rows).float(), self.centres[blocks]
+        anchors = self.centres[self._anchors(rows)]
+        gaps = [codes - centres, codes - anchors, anchors - centres]
+        squares = [gap.square().sum(dim=1).numpy() for gap in gaps]
+        extra = [self.screen.leftovers[rows] ** 2, self.spreads[blocks].numpy()]
+        return np.stack(squares + extra, axis=1, dtype=np.float64)
+
+    def _near_misses(self) -> np.ndarray:
+        """Features of the comparisons that a generous rule would make, nearly all in vain."""
+        rows = self._sample(512)
+        distances = self._distances(rows, self.squares)
+        count = min(len(self.blocks), max(16, int(3 * np.sqrt(len(self.blocks)))))
+        near = np.argpartition(distances, count - 1, axis=1)[:, :count]
+        chances = self.blocks.sizes[near] * (np.take_along_axis(distances, near, 1) < np.inf)
+        picks = np.random.default_rng(0).choice(near.size, 4096, p=chances.ravel() / chances.sum())
+        return self._features(rows[picks // count], near.ravel()[picks])
+
+    def _sample(self, size: int) -> np.ndarray:
+        size = min(size, len(self.labels))
+        return np.random.default_rng(0).choice(len(self.labels), size, replace=False)
+
+
+def _starts(counts: np.ndarray) -> np.ndarray:
+    whole = counts.astype(np.int64)
+    return np.cumsum(whole) - whole
+
+
+def _logistic(hits: np.ndarray, misses: np.ndarray) -> np.ndarray:
+    """Logistic regression by Newton's method; importing scikit-learn would outlast small runs."""
+    features = np.concatenate([hits, misses])
+    scale = features.std(axis=0) + 1e-9
+    x = np.column_stack([(features - features.mean(axis=0)) / scale, np.ones(len(features))])
+    y = np.arange(len(x)) < len(hits)
+    weights, ridge = np.zeros(x.shape[1]), np.eye(x.shape[1])
+    for _ in range(8):
+        p = 0.5 + 0.5 * np.tanh(x @ weights / 2)
+        weights -= np.linalg.solve((x.T * (p * (1 - p))) @ x + ridge, x.T @ (p - y) + weights)
+    return weights[:-1] / scale

@@ -1,0 +1,99 @@
+"""The pull set: for each row, a random partner of its own class that is not yet close to it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pairmine.devices import map_on_cores, spans
+from pairmine.mining.edges import Edges
+from pairmine.mining.kernels import cosines
+from pairmine.progress import track
+from pairmine.store import Vectors
+from pairmine.store.vectors import group_by
+
+# A uniform pick among the qualifying rows of a uniform sample is uniform among all that qualify.
+# Rows that find no partner in one sample try the next, larger one.
+CANDIDATES = (128, 1024, 8192)
+
+
+@dataclass(frozen=True)
+class Pull:
+    edges: Edges
+    over_quota: int  # classes that had more pairs than their quota
+    gave_up: int  # rows that found no partner in the largest sample of a still larger class
+
+
+def same_class_cosines(vectors: Vectors, labels: np.ndarray, seed: int) -> np.ndarray:
+    """The cosines of a few thousand random rows, each with a random other row of its class."""
+    rng = np.random.default_rng(seed)
+    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+    places = rng.integers(len(labels), size=4096)
+    places = places[sizes[labels[order[places]]] > 1]
+    classes = labels[order[places]]
+    start, size = (np.cumsum(sizes) - sizes)[classes], sizes[classes]
+    partners = start + (places - start + rng.integers(1, size)) % size
+    return cosines(vectors, order[places], order[partners])
+
+
+def default_pull_below(vectors: Vectors, labels: np.ndarray, seed: int) -> float:
+    """The first quartile of same-class cosines."""
+    sample = same_class_cosines(vectors, labels, seed)
+    return float(np.quantile(sample, 0.25)) if len(sample) else -1.0
+
+
+def sample_pull(vectors: Vectors, labels: np.ndarray, below: float, quota: int, seed: int) -> Pull:
+    """At most `quota` pairs per class, each with a cosine under `below`."""
+    rng = np.random.default_rng(seed)
+    members = [rows for _, rows in group_by(labels)]
+    waiting = {k: rng.permutation(rows) for k, rows in enumerate(members) if len(rows) > 1}
+    drawn = {k: Edges.join([]) for k in waiting}
+    over_quota = gave_up = 0
+
+    def draw(task: tuple[int, np.ndarray, int]) -> tuple[Edges, int]:
+        k, rows, task_seed = task
+        return _draw(vectors, rows, members[k], below, np.random.default_rng(task_seed))
+
+    with track("Sampling pull pairs"):
+        # Rows are visited in random order, and only until their class has filled its quota.
+        while waiting and quota:
+            tasks = []
+            for k, rows in waiting.items():
+                take = max(64, int(1.1 * (quota - len(drawn[k]))), len(members[k]) - len(rows))
+                batch, waiting[k] = rows[:take], rows[take:]
+                tasks += [
+                    (k, batch[s], int(rng.integers(1 << 62))) for s in spans(len(batch), 4096)
+                ]
+            parts = {k: [drawn[k]] for k in waiting}
+            for (k, _, _), (edges, lost) in zip(tasks, map_on_cores(draw, tasks), strict=True):
+                parts[k].append(edges)
+                gave_up += lost
+            for k in parts:
+                edges = Edges.join(parts[k]).unordered()
+                over_quota += len(edges) > quota
+                drawn[k] = edges[rng.permutation(len(edges))[:quota]]
+            waiting = {
+                k: rows for k, rows in waiting.items() if len(rows) and len(drawn[k]) < quota
+            }
+    return Pull(Edges.join(list(drawn.values())).unique(), over_quota, gave_up)
+
+
+def _draw(
+    vectors: Vectors, rows: np.ndarray, members: np.ndarray, below: float, rng: np.random.Generator
+) -> tuple[Edges, int]:
+    parts = []
+    for size in CANDIDATES:
+        size, unmatched = min(size, len(members)), [rows[:0]]
+        for span in spans(len(rows), max(size // 4, 128)):
+            batch, candidates = rows[span], rng.choice(members, size, replace=False)
+            scores = (vectors.unit(batch) @ vectors.unit(candidates).T).numpy()
+            allowed = (scores < np.float64(below)) & (batch[:, None] != candidates)
+            counts = allowed.sum(axis=1)
+            found = np.flatnonzero(counts)
+            nth = (np.cumsum(counts) - counts)[found] + rng.integers(counts[found])
+            picks = np.flatnonzero(allowed)[nth] % size
+            parts.append(Edges(batch[found], candidates[picks], scores[found, picks].clip(-1, 1)))
+            unmatched.append(batch[counts == 0])
+        rows = np.concatenate(unmatched)
+        if size == len(members):
+            return Edges.join(parts), 0
+    return Edges.join(parts), len(rows)

@@ -1,0 +1,244 @@
+"""`Debiaser`, the scikit-learn estimator."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pairmine.errors import PairmineError, require_choice
+from pairmine.mining import Pairs
+from pairmine.mining.api import training_rows
+from pairmine.mining.selection import Selection, checked_cosine, checked_count
+from pairmine.outputs import PathLike
+from pairmine.progress import track
+from pairmine.projection.fitting import METHODS, fit_model
+from pairmine.projection.model import Model
+from pairmine.projection.settings import Settings
+from pairmine.projection.trainer import project
+from pairmine.projection.validation import Validation
+from pairmine.store import Store, Vectors, as_store
+from pairmine.store.arrays import to_numpy
+
+# What scikit-learn's own validation cannot read, or would copy whole.
+OWN_INPUTS = (Store, str, Path, pa.Table, pa.Array, pa.ChunkedArray, torch.Tensor)
+
+
+class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+    """Learn a linear map W that suppresses shortcuts, and a class-balanced head on its output.
+
+    X is a numpy array, a torch tensor, an Arrow column, or a store (which carries its labels).
+
+    Args:
+        method: "auto", "paper" (as published) or "linear" (the plain head, with no map).
+        push_pairs, push_above, neighbors, pull_below: Which pairs to mine; see `mine_pairs`.
+        push_to, pull_to: The cosines that the two kinds of pair are driven towards.
+        steps, batch_size, learning_rate: For training W.
+        C: The head's inverse regularisation strength, as in scikit-learn.
+        engine, recall, memory: How to mine; see `mine_pairs`.
+        device: "auto", "cpu" or "cuda".
+        random_state: Seeds all sampling.
+
+    Whatever is left at None is derived from the training rows.
+
+    Attributes:
+        classes_: The labels, sorted.
+        W_: The map, width x width.
+        info_: What was chosen and why, and every cap that took effect.
+    """
+
+    def __init__(
+        self,
+        method: str = "auto",
+        *,
+        push_pairs: int | None = None,
+        push_above: float | None = None,
+        neighbors: int | None = None,
+        pull_below: float | None = None,
+        push_to: float | None = None,
+        pull_to: float | None = None,
+        steps: int | None = None,
+        batch_size: int = 512,
+        learning_rate: float | None = None,
+        C: float | None = None,
+        engine: str = "auto",
+        recall: float = 0.99,
+        memory: int | str | None = None,
+        device: str = "auto",
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.method = method
+        self.push_pairs = push_pairs
+        self.push_above = push_above
+        self.neighbors = neighbors
+        self.pull_below = pull_below
+        self.push_to = push_to
+        self.pull_to = pull_to
+        self.steps = steps
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.C = C
+        self.engine = engine
+        self.recall = recall
+        self.memory = memory
+        self.device = device
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        pairs: Pairs | PathLike | None = None,
+        split: str | None = None,
+        val: Any = None,
+        val_groups: Any = None,
+    ) -> Self:
+        """Fit on X, or on its `train` split if it has a split column.
+
+        `pairs` are pairs already mined from the same rows. With `val`, several settings are tried
+        and the one with the best worst-group accuracy there is kept. It is a pair (X, y), a store,
+        a path, or the name of one of X's splits; `val_groups` is as `groups` in `evaluate`.
+        """
+        settings = self._settings()
+        if isinstance(X, OWN_INPUTS):
+            whole = as_store(X, y)
+            store = training_rows(whole, split)
+            classes, self.n_features_in_ = store.classes, store.width
+            self.__dict__.pop("feature_names_in_", None)
+        else:
+            y = to_numpy(y) if isinstance(y, torch.Tensor) else y
+            matrix, y = validate_data(self, X, y, ensure_all_finite=False)
+            check_classification_targets(y)
+            classes = np.unique(y)
+            whole = as_store(matrix, y, skip_invalid=_is_counts(matrix))
+            store = training_rows(whole, split)
+            classes = classes[np.isin(classes, store.classes)]
+        if isinstance(pairs, str | Path):
+            pairs = Pairs.load(pairs)
+        validation = Validation.of(val, val_groups, whole, store)
+        self.model_ = fit_model(store, classes, self.method, settings, pairs, validation)
+        return self
+
+    def explain(self) -> str:
+        """What was chosen and why, what the choice saw, and every cap that took effect."""
+        info = self.info_
+        saw = f"The choice of settings saw {info['choice_saw']}."
+        return "\n".join([*info["explanation"], *info["notes"], saw])
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The unit rows Wx / |Wx|."""
+        return self._stack(X, lambda unit: project(unit, self.model_.classifier.W))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """One column for each of `classes_`."""
+        return self._stack(X, lambda unit: self.model_.classifier.logits(unit).double().softmax(1))
+
+    def predict(self, X: Any) -> np.ndarray:
+        places = self._stack(X, lambda unit: self.model_.classifier.logits(unit).argmax(dim=1))
+        return self.classes_[places]
+
+    def stream(
+        self, X: Any, function: Callable[[torch.Tensor], Any]
+    ) -> Iterator[tuple[slice, Any]]:
+        """Each batch's span and `function(unit rows)`, once X is known to suit the model."""
+        vectors = self._vectors(X)
+        precision = torch.float64 if vectors.dtype == np.float64 else torch.float32
+        with track("Applying the model", len(vectors)) as advance:
+            for span, result in vectors.map(
+                lambda span, unit: (span, function(unit.to(precision)))
+            ):
+                yield span, result
+                advance(span.stop - span.start)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        check_is_fitted(self)
+        params = self.get_params() | {"random_state": self.info_["seed"]}
+        params = {k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()}
+        self.model_.save(path, params, overwrite)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        model, params = Model.load(path)
+        debiaser = cls(**params)
+        debiaser.model_, debiaser.n_features_in_ = model, model.info["width"]
+        return debiaser
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.model_.classes
+
+    @property
+    def W_(self) -> np.ndarray:
+        W = self.model_.classifier.W
+        return np.eye(self.n_features_in_, dtype=np.float32) if W is None else W.numpy()
+
+    @property
+    def info_(self) -> dict[str, Any]:
+        return self.model_.info
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _settings(self) -> Settings:
+        require_choice("method", self.method, METHODS)
+        selection = Selection.checked(self.push_pairs, self.push_above, self.neighbors)
+        for name in ("C", "learning_rate"):
+            if getattr(self, name) is not None and not 0 < getattr(self, name) < np.inf:
+                raise PairmineError(f"{name} must be above 0, not {getattr(self, name)!r}.")
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        return Settings(
+            **vars(selection),
+            pull_below=checked_cosine("pull_below", self.pull_below),
+            push_to=checked_cosine("push_to", self.push_to),
+            pull_to=checked_cosine("pull_to", self.pull_to),
+            steps=checked_count("steps", self.steps),
+            batch_size=checked_count("batch_size", self.batch_size) or 512,
+            learning_rate=self.learning_rate and float(self.learning_rate),
+            C=self.C and float(self.C),
+            engine=self.engine,
+            recall=self.recall,
+            memory=self.memory,
+            device=self.device,
+            seed=int(seed),
+        )
+
+    def _vectors(self, X: Any) -> Vectors:
+        check_is_fitted(self)
+        if not isinstance(X, OWN_INPUTS):
+            X = validate_data(self, X, reset=False, ensure_all_finite=False)
+            if _is_counts(X):
+                return Vectors([X.astype(np.float64)])
+        store = as_store(X)
+        if store.width != self.n_features_in_:
+            raise PairmineError(
+                f"The model was fitted on rows of {self.n_features_in_} values, but these have "
+                f"{store.width}. Use embeddings from the same encoder."
+            )
+        return store.vectors
+
+    def _stack(self, X: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
+        return np.concatenate([result.numpy() for _, result in self.stream(X, function)])
+
+
+def as_debiaser(model: Any) -> Any:
+    """Load the model if it is given as a path."""
+    return Debiaser.load(model) if isinstance(model, str | Path) else model
+
+
+def _is_counts(matrix: np.ndarray) -> bool:
+    """Among integers a row of zeros is ordinary data, not a failed embedding."""
+    return matrix.dtype.kind in "iub"

@@ -1,0 +1,109 @@
+"""The classifier: multinomial logistic regression in which every class weighs the same."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
+
+from pairmine.progress import track
+from pairmine.projection.trainer import project
+from pairmine.store import Vectors
+
+PLAIN_C = 100.0
+# The head holds at most this many float32 values of its training rows (512 MB).
+HEAD_VALUES = 1 << 27
+LOGITS_AT_ONCE = 1 << 22
+MAX_ITERATIONS = 300
+
+
+@dataclass(frozen=True)
+class Head:
+    weight: torch.Tensor  # (classes, width)
+    bias: torch.Tensor
+
+    def logits(self, z: torch.Tensor) -> torch.Tensor:
+        return torch.addmm(self.bias.to(z), z, self.weight.to(z).T)
+
+
+def balanced(labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Row weights with a mean of 1 and the same total in every class."""
+    weights = np.ones(len(labels)) if weights is None else weights
+    totals = np.bincount(labels, weights)
+    return weights / totals[labels] * len(labels) / np.count_nonzero(totals)
+
+
+def fit_head(
+    vectors: Vectors, labels: np.ndarray, weights: np.ndarray, W: torch.Tensor | None, C: float
+) -> Head:
+    """Fit on the projected rows, or on a weighted sample of them if they are too many to hold."""
+    rows, weights = _sample(weights, head_rows(vectors.width))
+    z = torch.empty(len(rows), vectors.width)
+    with track("Fitting the head"):
+        for span, part in vectors.select(rows).map(lambda span, unit: (span, project(unit, W))):
+            z[span] = part
+        return solve_head(z, labels[rows], weights, C, classes=int(labels.max()) + 1)
+
+
+def head_rows(width: int) -> int:
+    return HEAD_VALUES // width
+
+
+def solve_head(
+    z: torch.Tensor, labels: np.ndarray, weights: np.ndarray, C: float, classes: int
+) -> Head:
+    """Minimise C * weighted cross-entropy + |weight|^2 / 2, as scikit-learn's does."""
+    # scikit-learn fits two classes with one vector, which is two vectors of half its length.
+    penalty = (2 if classes == 2 else 1) / (C * weights.sum())
+    share = torch.from_numpy(weights / weights.sum()).float()
+    targets, mean = torch.from_numpy(labels).long(), share @ z
+    steps = _preconditioner(z, mean, penalty, classes)
+    batch = max(256, min(LOGITS_AT_ONCE // classes, (1 << 20) // z.shape[1]))
+
+    def unpack(flat: np.ndarray) -> Head:
+        values = torch.from_numpy(flat).float().view(classes, -1)
+        weight = values[:, :-1] @ steps.T
+        return Head(weight, values[:, -1] - weight @ mean)
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        head = unpack(flat)
+        loss = penalty * float(head.weight.double().square().sum()) / 2
+        slope, bias_slope = penalty * head.weight, torch.zeros(classes)
+        for x, y, w in zip(z.split(batch), targets.split(batch), share.split(batch), strict=True):
+            logs = torch.addmm(head.bias[:, None], head.weight, x.T).log_softmax(dim=0)
+            own = y, torch.arange(len(y))
+            loss -= float(logs[own].double() @ w.double())
+            errors = logs.exp_()
+            errors[own] -= 1
+            slope.addmm_(errors.mul_(w), x)
+            bias_slope += errors.sum(dim=1)
+        slope = slope.addr_(bias_slope, mean, alpha=-1) @ steps
+        return loss, torch.column_stack([slope, bias_slope]).double().numpy().ravel()
+
+    start = np.zeros(classes * (z.shape[1] + 1))
+    options = {"maxiter": MAX_ITERATIONS, "ftol": 1e-7, "gtol": 1e-6}
+    # SciPy's idle BLAS threads would otherwise spin against torch's.
+    with threadpool_limits({"libscipy_openblas": 1}):
+        return unpack(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def _preconditioner(
+    z: torch.Tensor, mean: torch.Tensor, penalty: float, classes: int
+) -> torch.Tensor:
+    """Coordinates in which the loss is roughly round, so that L-BFGS needs few steps."""
+    centred = z[:: 1 + len(z) // 8192] - mean
+    curvature = 0.1 / classes  # about p(1 - p) near a good fit
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
+    return axes * (variances.clamp(min=0) + penalty / curvature).rsqrt()
+
+
+def _sample(weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Priority sampling: heavy rows are sure to stay, and every weighted sum stays unbiased."""
+    rows = np.flatnonzero(weights)
+    if len(rows) <= most:
+        return rows, weights[rows]
+    priorities = weights / (1 - np.random.default_rng(0).random(len(weights)))
+    cutoff = np.partition(priorities, -most - 1)[-most - 1]
+    rows = np.flatnonzero(priorities > cutoff)
+    return rows, np.maximum(weights[rows], cutoff)

@@ -1,0 +1,60 @@
+"""What fitting produces, and how it is stored: safetensors and JSON, never a pickle."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from pairmine.errors import PairmineError
+from pairmine.outputs import PathLike, read_manifest, staged, write_manifest
+from pairmine.projection.head import Head
+from pairmine.projection.trainer import project
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A head on projected rows. `W` is None where the map is the identity."""
+
+    W: torch.Tensor | None
+    head: Head
+
+    def logits(self, unit: torch.Tensor) -> torch.Tensor:
+        return self.head.logits(project(unit, self.W))
+
+
+@dataclass(frozen=True)
+class Model:
+    classifier: Classifier
+    plain: Classifier  # the plain head on the same rows, kept so that scores can show both
+    classes: np.ndarray
+    info: dict[str, Any]
+
+    def save(self, path: PathLike, params: dict[str, Any], overwrite: bool) -> None:
+        tensors = {} if self.classifier.W is None else {"W": self.classifier.W}
+        for name, head in (("head", self.classifier.head), ("plain", self.plain.head)):
+            tensors |= {f"{name}.weight": head.weight, f"{name}.bias": head.bias}
+        with staged(path, "model", overwrite) as folder:
+            copies = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
+            save_file(copies, folder / "weights.safetensors")
+            classes = {"classes": self.classes.tolist(), "class_dtype": self.classes.dtype.str}
+            write_manifest(folder, "model", classes | {"params": params, "info": self.info})
+
+    @staticmethod
+    def load(path: PathLike) -> tuple["Model", dict[str, Any]]:
+        """The model, and the parameters of the estimator that fitted it."""
+        manifest, file = read_manifest(path, "model"), Path(path) / "weights.safetensors"
+        try:
+            tensors = load_file(file)
+            head, plain = (
+                Head(tensors[f"{name}.weight"], tensors[f"{name}.bias"])
+                for name in ("head", "plain")
+            )
+        except (SafetensorError, KeyError) as error:
+            raise PairmineError(f"{file} is damaged ({error}). Fit the model again.") from error
+        classes = np.array(manifest["classes"], manifest["class_dtype"])
+        ours = Classifier(tensors.get("W"), head)
+        return Model(ours, Classifier(None, plain), classes, manifest["info"]), manifest["params"]

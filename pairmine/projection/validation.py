@@ -1,0 +1,76 @@
+"""Choosing among candidates on a validation set that the user supplies."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pairmine.errors import PairmineError, listing
+from pairmine.projection.model import Classifier
+from pairmine.store import Store, as_store
+from pairmine.store.groups import attribute_columns
+from pairmine.store.store import encode
+
+
+@dataclass(frozen=True)
+class Validation:
+    store: Store
+    labels: np.ndarray  # places among the training classes
+    groups: np.ndarray  # each row's group number
+    attributes: list[str]
+
+    @staticmethod
+    def of(val: Any, val_groups: Any, whole: Store, train: Store) -> "Validation | None":
+        if val is None:
+            if val_groups is not None:
+                raise PairmineError("--val-groups names columns of --val, so give --val too.")
+            return None
+        rows = validation_rows(val, whole)
+        store = rows.labelled()
+        if store.width != train.width:
+            raise PairmineError(
+                f"The validation rows have {store.width} values and the training rows {train.width}."
+            )
+        if overlap(store, train):
+            raise PairmineError(
+                "The validation and training rows overlap. Check --val and --split."
+            )
+        attributes = attribute_columns(val_groups, rows, store)
+        codes = np.stack([store.labels, *(encode(column)[1] for column in attributes.values())])
+        groups = np.unique(codes, axis=1, return_inverse=True)[1]
+        return Validation(store, store.labels_among(train.classes), groups, list(attributes))
+
+    def score(self, classifier: Classifier) -> tuple[float, float]:
+        """Worst-group accuracy, then mean-group accuracy to break ties."""
+        parts = self.store.vectors.map(lambda _, unit: classifier.logits(unit).argmax(dim=1))
+        correct = torch.cat(list(parts)).numpy() == self.labels
+        shares = np.bincount(self.groups, correct) / np.bincount(self.groups)
+        return float(shares.min()), float(shares.mean())
+
+    def __str__(self) -> str:
+        groups = (
+            f"the attributes {listing(self.attributes)}" if self.attributes else "no attributes"
+        )
+        return f"{len(self.store):,} validation rows with their class labels and {groups}"
+
+
+def validation_rows(val: Any, whole: Store) -> Store:
+    """`val` as a store: a pair (X, y), a store, a path, or the name of a split of `whole`."""
+    if isinstance(val, tuple):
+        return as_store(*val)
+    if isinstance(val, str) and not Path(val).exists() and "split" in whole.column_names:
+        store, name = whole, val
+    else:
+        store, name = as_store(val), None
+    try:
+        return store.split(name, default="val")
+    except PairmineError as error:
+        cause = str(error).partition(". Choose")[0]
+        raise PairmineError(f"{cause}. Give --val a split's name or a file.") from error
+
+
+def overlap(first: Store, second: Store) -> bool:
+    """Whether two views of the same input share a row."""
+    return first.digest == second.digest and bool(np.isin(first.rows, second.rows).any())
