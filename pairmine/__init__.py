@@ -9,6 +9,7 @@ _HOMES = {
     "Store": "store",
     "open": "store",
     "import_data": "store",
+    "embed": "encode",
     "Pairs": "mining",
     "mine_pairs": "mining",
     "estimate_mining": "mining",

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import pairmine
+from pairmine.cli.images import DataOrImages, applying, encoding, finding
 from pairmine.cli.options import (
     AnySplit,
     Data,
@@ -35,10 +36,20 @@ def demo(
     return Result(f"{story}\n\n{result}", result.to_dict())
 
 
-@command("run", train=training, validate=validating, select=selecting, read=reading)
+@command(
+    "run",
+    encode=encoding,
+    find=finding,
+    train=training,
+    validate=validating,
+    select=selecting,
+    read=reading,
+)
 def run(
-    data: Data,
+    data: DataOrImages,
     output: Annotated[Path, output("the pairs, the model and the scores")],
+    encode: dict[str, Any],
+    find: dict[str, Any],
     train: dict[str, Any],
     validate: dict[str, Any],
     select: dict[str, Any],
@@ -48,22 +59,28 @@ def run(
     test_split: Annotated[
         str | None, Option(help="The split to score. Default: test, or a held-out fifth.")
     ] = None,
+    embeddings: Annotated[
+        Path | None, Option(help="Where to keep the images' embeddings. Default: OUTPUT.embeddings")
+    ] = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> Result:
-    """Mine, fit, and score by group beside a plain head."""
-    check_target(output, "run", overwrite)
+    """Encode any images, mine, fit, and score by group beside a plain head."""
     result = pairmine.run(
-        pairmine.open(data, **read),
+        data,
         output,
         groups=groups,
         split=split,
         test_split=test_split,
+        embeddings=embeddings,
         seed=seed,
         overwrite=overwrite,
         **train,
         **validate,
         **select,
+        **encode,
+        **find,
+        **read,
     )
     return Result(str(result), result.to_dict())
 
@@ -104,30 +121,33 @@ def transform(
     return describe(pairmine.info(written))
 
 
-@command("predict", read=reading)
+@command("predict", apply=applying, find=finding, read=reading)
 def predict(
     model: Model,
-    data: Data,
+    data: DataOrImages,
     output: Annotated[Path, output("the .parquet file")],
+    apply: dict[str, Any],
+    find: dict[str, Any],
     read: dict[str, Any],
     split: AnySplit = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Write each row's id, prediction and probability."""
-    debiaser, store = pairmine.Debiaser.load(model), pairmine.open(data, **read)
-    rows = pairmine.predict(debiaser, store, output, split=split, overwrite=overwrite)
+    options = apply | find | read
+    rows = pairmine.predict(model, data, output, split=split, overwrite=overwrite, **options)
     return Result(f"Wrote {rows:,} predictions to {output}.", {"rows": rows, "output": output})
 
 
-@command("eval", read=reading)
+@command("eval", apply=applying, find=finding, read=reading)
 def eval_(
     model: Model,
-    data: Data,
+    data: DataOrImages,
+    apply: dict[str, Any],
+    find: dict[str, Any],
     read: dict[str, Any],
     groups: Groups = None,
     split: Annotated[str | None, Option(help="The split to score, or all. Default: test.")] = None,
 ) -> Result:
     """Score a model overall and by group, beside a plain head."""
-    debiaser, store = pairmine.Debiaser.load(model), pairmine.open(data, **read)
-    report = pairmine.evaluate(debiaser, store, groups=groups, split=split)
+    report = pairmine.evaluate(model, data, groups=groups, split=split, **apply, **find, **read)
     return Result(str(report), report.to_dict())

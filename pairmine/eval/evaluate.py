@@ -1,64 +1,92 @@
 """`evaluate`: a model's accuracy on held-out rows, beside the plain head's."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 
-from pairmine.errors import listing
+from pairmine.encode import Embedded
+from pairmine.encode.inputs import RecordedEncoder, as_embeddings
+from pairmine.encode.prompts import Prompts
+from pairmine.errors import PairmineError, listing
+from pairmine.eval.cosine import CosineRule
 from pairmine.eval.groups import score_groups
 from pairmine.eval.report import Report
+from pairmine.outputs import PathLike
 from pairmine.projection import Debiaser, as_debiaser
+from pairmine.projection.model import Classifier
 from pairmine.store import Store, as_store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.store import encode
 
 
 def evaluate(
-    model: Any, X: Any, y: Any = None, *, groups: Any = None, split: str | None = None
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    split: str | None = None,
+    prompts: Prompts | None = None,
+    encoder: PathLike | None = None,
+    **options: Any,
 ) -> Report:
     """Score overall and by group.
 
     Args:
         model: A fitted `Debiaser` or its path. Any other fitted scikit-learn classifier works
             too, but has no plain head to show beside it.
-        X, y: Embeddings and labels, or a store or path that holds both.
+        X, y: Embeddings and labels, or a store or path that holds both, or the path of images.
         groups: Names of the store's attribute columns, or the attributes themselves as a table,
             a mapping or an array. Without them the groups are the classes.
         split: The split to score. The default is "test" if there is a split column.
+        prompts: Each class's prompts, templates with {}, or a file of either. The cosine rule is
+            then scored too, before the map (zero-shot) and after it.
+        encoder: Where the encoder for images and prompts is, if not where the model records it.
+        options: Those of `open` or `embed`, for a path.
     """
     model = as_debiaser(model)
-    whole = as_store(X, y)
+    is_ours = isinstance(model, Debiaser)
+    if prompts is not None and not is_ours:
+        raise PairmineError("The cosine rule needs a Debiaser. Leave out the prompts.")
+    recorded = RecordedEncoder(model.info_["encoder"] if is_ours else None, encoder)
+    rule = None if prompts is None else CosineRule.of(model, prompts, recorded)
+    X = as_embeddings(X, encoder=recorded, split=split, default_split="test", **options)
+    whole, notes = as_store(X, y), []
+    if isinstance(whole, Embedded):
+        groups, notes = whole.groups if groups is None else groups, whole.notes()
     store = whole.split(split, default="test").labelled()
     attributes = {name: encode(c) for name, c in attribute_columns(groups, whole, store).items()}
     truth = store.labels_among(model.classes_)
-    notes = []
-    if isinstance(model, Debiaser):
-        ours, plain = _predictions(model, store) == truth
+    if is_ours:
+        classifiers = {"model": model.model_.classifier, "plain": model.model_.plain}
+        classifiers |= {"cosine": rule.projected, "zero_shot": rule.zero_shot} if rule else {}
+        predictions = _predictions(model, classifiers.values(), store)
+        correct = dict(zip(classifiers, predictions == truth, strict=True))
         method, info = model.method, model.info_
         notes.append(f"The choice of settings saw {info['choice_saw']}.")
         if info["fingerprint"] == store.fingerprint:
             notes.append("These are the rows the model was fitted on, so the scores flatter it.")
     else:
-        ours = model.predict(store.to_numpy()) == model.classes_[truth]
-        plain, method = None, type(model).__name__
+        correct = {"model": model.predict(store.to_numpy()) == model.classes_[truth]}
+        method = type(model).__name__
     labels = store.classes, store.labels
-    scores = score_groups(ours, labels, attributes)
+    others = {name: score_groups(hits, labels, attributes) for name, hits in correct.items()}
+    scores, plain = others.pop("model"), others.pop("plain", None)
     if absent := np.delete(model.classes_, np.unique(truth)).tolist():
         notes.append(f"These classes have no rows here: {listing(absent)}.")
     if scores.empty_groups:
         notes.append(f"Groups with no rows, left out of mean and worst: {scores.empty_groups:,}.")
     if scores.ungrouped_rows:
         notes.append(f"Rows that lack an attribute, and so a group: {scores.ungrouped_rows:,}.")
-    baseline = None if plain is None else score_groups(plain, labels, attributes)
-    return Report(scores, baseline, method, notes)
+    return Report(scores, plain, method, notes, rule.prompts if rule else None, **others)
 
 
-def _predictions(debiaser: Debiaser, store: Store) -> np.ndarray:
-    """Class numbers from the model and from the plain head, in one pass over the rows."""
-    both = debiaser.model_.classifier, debiaser.model_.plain
+def _predictions(debiaser: Debiaser, classifiers: Iterable[Classifier], store: Store) -> np.ndarray:
+    """Class numbers from each classifier, in one pass over the rows."""
 
     def predict(unit: torch.Tensor) -> torch.Tensor:
-        return torch.stack([classifier.logits(unit).argmax(dim=1) for classifier in both])
+        return torch.stack([classifier.logits(unit).argmax(dim=1) for classifier in classifiers])
 
     return torch.cat([part for _, part in debiaser.stream(store, predict)], dim=1).numpy()

@@ -10,22 +10,34 @@ MOST_GROUPS_SHOWN = 40
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`model` is the fitted classifier's scores and `plain` the plain head's on the same rows."""
+    """`model` is the fitted classifier's scores and `plain` the plain head's on the same rows.
+
+    With `prompts`, `zero_shot` is the cosine rule's before the map and `cosine` after it.
+    """
 
     model: Scores
     plain: Scores | None
     method: str
     notes: list[str]
+    prompts: dict[str, list[str]] | None = None
+    zero_shot: Scores | None = None
+    cosine: Scores | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def __repr__(self) -> str:
         ours = self.model
-        columns = [scores for scores in (self.plain, ours) if scores]
+        titled = [
+            ("plain head", self.plain),
+            (self.method, ours),
+            ("zero-shot", self.zero_shot),
+            ("cosine rule", self.cosine),
+        ]
+        columns = [scores for _, scores in titled if scores]
         kind = "group" if ours.worst_by_attribute else "class"
         rows = [
-            ["Accuracy % (95% interval)", "rows", *["plain head"] * bool(self.plain), self.method],
+            ["Accuracy % (95% interval)", "rows", *(title for title, scores in titled if scores)],
             _row("overall", [scores.overall for scores in columns]),
             _row(f"mean {kind}", [scores.mean_group for scores in columns]),
             _row(f"worst {kind}", [scores.worst_group for scores in columns]),

@@ -7,10 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
+from pairmine.encode.inputs import RecordedEncoder, as_embeddings
+from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError
-from pairmine.outputs import PathLike, staged
+from pairmine.eval.cosine import CosineRule
+from pairmine.outputs import PathLike, check_target, staged
 from pairmine.projection import Debiaser, as_debiaser
-from pairmine.store import as_store
 
 
 def predict(
@@ -19,15 +21,30 @@ def predict(
     output: PathLike,
     *,
     split: str | None = None,
+    prompts: Prompts | None = None,
+    encoder: PathLike | None = None,
     overwrite: bool = False,
+    **options: Any,
 ) -> int:
-    """Write each row's `id`, `prediction` and its `probability` as Parquet. Returns the count."""
+    """Write each row's `id`, `prediction` and its `probability` as Parquet. Returns the count.
+
+    `data` is embeddings or images. With `prompts`, the cosine rule classifies in place of the
+    head. `encoder` and `options` are as in `evaluate`.
+    """
     if Path(output).suffix.lower() != ".parquet":
         raise PairmineError(
             f"Predictions are written as Parquet, so {output} must end in .parquet."
         )
-    debiaser, store = as_debiaser(model), as_store(data).split(split)
-    classifier, classes, ids = debiaser.model_.classifier, pa.array(debiaser.classes_), store.ids
+    check_target(output, None, overwrite)
+    debiaser = as_debiaser(model)
+    classifier, recorded = (
+        debiaser.model_.classifier,
+        RecordedEncoder(debiaser.info_["encoder"], encoder),
+    )
+    if prompts is not None:
+        classifier = CosineRule.of(debiaser, prompts, recorded).projected
+    store = as_embeddings(data, encoder=recorded, split=split, **options).split(split)
+    classes, ids = pa.array(debiaser.classes_), store.ids
     best = debiaser.stream(store, lambda unit: classifier.logits(unit).softmax(dim=1).max(dim=1))
     with staged(output, None, overwrite) as file:
         probabilities, places = zip(*(part for _, part in best), strict=True)

@@ -3,10 +3,14 @@
 import json
 from dataclasses import dataclass
 from importlib.resources import as_file, files
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pairmine.encode import Embedded
+from pairmine.encode.inputs import RecordedEncoder, as_embeddings
+from pairmine.encode.layouts import holds_images
 from pairmine.errors import PairmineError
 from pairmine.eval import Report, evaluate
 from pairmine.mining import Pairs, mine_pairs
@@ -14,7 +18,7 @@ from pairmine.mining.api import training_rows
 from pairmine.outputs import PathLike, check_target, staged, write_manifest
 from pairmine.projection import Debiaser
 from pairmine.projection.validation import overlap, validation_rows
-from pairmine.store import Store, as_store
+from pairmine.store import Store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.vectors import group_by
 
@@ -56,6 +60,7 @@ def run(
     test_split: str | None = None,
     val: Any = None,
     val_groups: Any = None,
+    embeddings: PathLike | None = None,
     seed: int = 0,
     overwrite: bool = False,
     **options: Any,
@@ -63,13 +68,26 @@ def run(
     """Mine and fit on the training rows, and score the test rows by `groups`.
 
     Without a split column, a fifth of each class is held out for scoring. `output` receives
-    `pairs/`, `model/` and `scores.json`. `options` are `Debiaser`'s parameters, and `val` and
-    `val_groups` those of its `fit`.
+    `pairs/`, `model/` and `scores.json`. `options` are those of `Debiaser`, `open` and `embed`,
+    and `val` and `val_groups` those of `Debiaser.fit`.
+
+    Images are encoded first. Their store is kept at `embeddings`, by default beside `output` as
+    OUTPUT.embeddings, and is reused by the next run whatever becomes of this one.
     """
     if output is not None:
         check_target(output, "run", overwrite)
-    whole, model = as_store(data), Debiaser(random_state=seed, **options)
+    fitting = {name: options.pop(name) for name in Debiaser().get_params() if name in options}
+    model = Debiaser(random_state=seed, **fitting)
+    keep_at = _embeddings_path(embeddings, output)
+    whole = as_embeddings(
+        data, keep_at=keep_at, device=model.device, overwrite=overwrite, **options
+    )
     train, test, notes = _train_and_test(whole, split, test_split, seed)
+    if groups is None and isinstance(whole, Embedded):
+        groups = whole.groups
+    if holds_images(val):
+        encoder = RecordedEncoder(whole.encoder)
+        val = as_embeddings(val, encoder=encoder, default_split="val", device=model.device)
     # Mistakes that would spoil the scoring should cost no training time.
     attributes = attribute_columns(groups, whole, test)
     test.labels_among(train.classes)
@@ -95,6 +113,15 @@ def demo(output: PathLike | None = None, *, overwrite: bool = False) -> Run:
     """`run` on the shipped sample: CLIP embeddings of shoes whose background follows the label."""
     with as_file(files("pairmine") / "sample" / "shoes.parquet") as sample:
         return run(sample, output, groups="background", overwrite=overwrite)
+
+
+def _embeddings_path(embeddings: PathLike | None, output: PathLike | None) -> PathLike | None:
+    if output is None:
+        return embeddings
+    folder = Path(output).resolve()
+    if embeddings is not None and Path(embeddings).resolve().is_relative_to(folder):
+        raise PairmineError("The output is replaced whole, so --embeddings must lie outside it.")
+    return embeddings or f"{folder}.embeddings"
 
 
 def _train_and_test(

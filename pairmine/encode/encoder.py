@@ -1,0 +1,99 @@
+"""A loaded model, and the record that identifies its embedding space."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from pairmine.encode.names import LOCAL, resolve
+from pairmine.encode.towers import LOADERS, Towers
+from pairmine.errors import PairmineError
+from pairmine.outputs import PathLike
+
+# A folder's path differs between machines, so its record names only the weights.
+LOCAL_FOLDER = "local folder"
+
+
+@dataclass(frozen=True)
+class Encoder:
+    towers: Towers
+    record: dict[str, Any]  # as a store or a model keeps it
+
+
+def load_encoder(name: PathLike, image_size: int | None = None) -> Encoder:
+    if image_size is not None and image_size < 1:
+        raise PairmineError(f"--image-size must be a number of pixels, not {image_size}.")
+    try:
+        library, source = resolve(str(name))
+        towers = LOADERS[library](source, image_size)
+    except PairmineError:
+        raise
+    except ImportError as error:
+        raise missing_library(error) from error
+    except Exception as error:  # the libraries share no type of error for a failed load
+        cause = str(error).strip().partition("\n")[0]
+        raise PairmineError(
+            f"Cannot load the model {name} ({cause}). Check the name and the connection, or give "
+            "a folder that holds its configuration and weights."
+        ) from error
+    is_local = source.startswith(LOCAL)
+    record = {"model": LOCAL_FOLDER if is_local else source, **towers.space}
+    if is_local:
+        _remember(record, source)
+    return Encoder(towers, json.loads(json.dumps(record)))
+
+
+def load_recorded(record: dict[str, Any], name: PathLike | None = None) -> Encoder:
+    """The encoder that `record` describes, from `name` if its weights are to be found there."""
+    if name is None and record["model"] == LOCAL_FOLDER:
+        if not _whereabouts(record).is_file():
+            raise _folder_needed("is not known on this machine")
+        name = _whereabouts(record).read_text(encoding="utf-8")
+        if not Path(name.removeprefix(LOCAL)).is_dir():
+            raise _folder_needed(f"is no longer at {name.removeprefix(LOCAL)}")
+    size = record["preprocessing"].get("size")
+    is_square = isinstance(size, list) and size[0] == size[1]
+    encoder = load_encoder(name or record["model"], size[0] if is_square else None)
+    if differing := differences(encoder.record, record):
+        raise PairmineError(
+            f"{name or record['model']} differs in its {differing} from the recorded encoder "
+            f"({record['model']}). Give the weights that made the earlier embeddings."
+        )
+    return Encoder(encoder.towers, record)
+
+
+def differences(one: dict[str, Any], other: dict[str, Any]) -> str:
+    """What sets two embedding spaces apart, or nothing. The name alone does not."""
+    return " and ".join(key for key in one if key != "model" and one[key] != other.get(key))
+
+
+def missing_library(error: ImportError) -> PairmineError:
+    return PairmineError(
+        f"This model needs a library that is not installed ({error}). "
+        "Run: pip install 'pairmine[transformers]'"
+    )
+
+
+def cache_folder() -> Path:
+    return user_cache_path("pairmine")
+
+
+def _whereabouts(record: dict[str, Any]) -> Path:
+    return cache_folder() / "encoders" / record["weights"]
+
+
+def _remember(record: dict[str, Any], source: str) -> None:
+    # Only a convenience, so a read-only home must not stop the encoding.
+    with suppress(OSError):
+        _whereabouts(record).parent.mkdir(parents=True, exist_ok=True)
+        _whereabouts(record).write_text(source, encoding="utf-8")
+
+
+def _folder_needed(why: str) -> PairmineError:
+    return PairmineError(
+        f"The recorded encoder came from a folder, which {why}. "
+        "Give the folder with --encoder (for embed and run, --model)."
+    )

@@ -1,0 +1,143 @@
+"""The ways in which images lie on disk. Each becomes a `Listing`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from pairmine.encode.layouts.folders import list_classes, list_folders, split_named_in
+from pairmine.encode.layouts.listing import IMAGE_SUFFIXES, Listing, of_files, subfolders, walk
+from pairmine.encode.layouts.published import PUBLISHED
+from pairmine.encode.layouts.tables import TableColumns, is_table_of_images, list_table_file
+from pairmine.encode.layouts.tars import TAR_SUFFIXES, list_tars
+from pairmine.errors import PairmineError, require_choice
+from pairmine.outputs import PathLike, kind_of
+from pairmine.store.checking import concat_tables
+from pairmine.store.columns import assign_roles
+from pairmine.store.readers import READERS
+from pairmine.store.tables import TABLE_SUFFIXES
+
+__all__ = ["Listing", "holds_images", "list_images"]
+
+LAYOUTS = ("auto", "classes", *PUBLISHED)
+
+
+def list_images(
+    images: PathLike | Sequence[PathLike],
+    *,
+    layout: str = "auto",
+    ratio: str | float | None = None,
+    labels: PathLike | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    split_column: str | None = None,
+) -> Listing:
+    """Find the images, with their ids, labels, splits and attributes. None is opened.
+
+    Args:
+        images: A folder, a table of paths, one image, or one or more WebDataset tars.
+        layout: One of `LAYOUTS`. "auto" recognises all of them.
+        ratio: For BAR and BFFHQ, the percentage of conflicting training images.
+        labels: A table whose paths are relative to the folder `images`.
+    """
+    require_choice("layout", layout, LAYOUTS)
+    paths = [Path(p).resolve() for p in ([images] if isinstance(images, str | Path) else images)]
+    for path in paths:
+        if not path.exists():
+            raise PairmineError(f"{path} does not exist. Check the path.")
+    columns = TableColumns(None, label_column, id_column, split_column, path_column)
+    is_tars = bool(paths) and all(path.name.lower().endswith(TAR_SUFFIXES) for path in paths)
+    if len(paths) != 1 and not is_tars:
+        raise PairmineError("Give one folder or one table. Only tars can be given several at once.")
+    root = paths[0]
+    if root.is_dir() and labels is None:
+        return _list_folder(root, layout, ratio, columns)
+    if layout != "auto" or ratio is not None or (labels is not None and not root.is_dir()):
+        raise PairmineError(
+            "Give a folder of images with either --labels, or --layout and --ratio."
+        )
+    if is_tars:
+        return list_tars(paths, columns)
+    if labels is not None:
+        return list_table_file(Path(labels), root, columns)
+    if root.suffix.lower() in IMAGE_SUFFIXES:
+        return of_files(root.parent, [root.name])
+    return list_table_file(root, root.parent, columns)
+
+
+def holds_images(data: object) -> bool:
+    """Whether `data` is the path of images rather than of embeddings."""
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], str | Path) and holds_images(data[0])
+    if not isinstance(data, str | Path) or not (path := Path(data)).exists() or kind_of(path):
+        return False
+    if not path.is_dir():
+        return path.name.lower().endswith(IMAGE_SUFFIXES + TAR_SUFFIXES) or is_table_of_images(path)
+    # Text files are as common beside images as they are rare as a folder of embeddings.
+    binary = {*READERS, ".parquet"} - {*TABLE_SUFFIXES[:-1], ".json", ".txt"}
+    files = [file for file in path.iterdir() if file.suffix.lower() in binary]
+    # img2dataset writes a table beside each tar.
+    files = [file for file in files if not file.with_suffix(".tar").exists()]
+    return all(map(is_table_of_images, files)) and any(walk(path, IMAGE_SUFFIXES + TAR_SUFFIXES))
+
+
+def _list_folder(
+    root: Path, layout: str, ratio: str | float | None, columns: TableColumns
+) -> Listing:
+    if layout != "classes":
+        root = _unwrapped(root)
+    if layout == "auto":
+        layout = next((name for name, each in PUBLISHED.items() if each.matches(root)), layout)
+    published = PUBLISHED.get(layout)
+    if ratio is not None and not (published and published.has_ratios):
+        raise PairmineError(f"{root} has no training sets to choose among. Leave out --ratio.")
+    if published:
+        found = published.list(root, ratio) if published.has_ratios else published.list(root)
+    elif layout == "classes":
+        found = list_classes(root)
+    elif table := _metadata_file(root):
+        return list_table_file(table, root, columns)
+    elif _has_described_splits(root):
+        return _list_described_splits(root, columns)
+    elif not any(walk(root)) and (tars := [root / tar for tar in walk(root, TAR_SUFFIXES)]):
+        return list_tars(tars, columns, root)
+    else:
+        found = list_folders(root)
+    table = assign_roles(found.table, columns)
+    return Listing(table, tuple(name for name in found.groups if name in table.column_names))
+
+
+def _metadata_file(folder: Path) -> Path | None:
+    return min(filter(is_table_of_images, folder.glob("metadata.*")), default=None)
+
+
+def _has_described_splits(root: Path) -> bool:
+    return any(split_named_in(each.name) and _metadata_file(each) for each in subfolders(root))
+
+
+def _list_described_splits(root: Path, columns: TableColumns) -> Listing:
+    """SPLIT/metadata.csv, as Hugging Face's image folders have it."""
+    tables = []
+    for folder in subfolders(root):
+        if (file := _metadata_file(folder)) is None:
+            raise PairmineError(
+                f"{folder} has no metadata file. Give one to each split or to none."
+            )
+        table = list_table_file(file, folder, columns, id_prefix=f"{folder.name}/").table
+        if "split" not in table.column_names:
+            split = split_named_in(folder.name) or folder.name
+            table = table.append_column("split", pa.repeat(split, len(table)))
+        tables.append(table)
+    return Listing(concat_tables(tables, [len(table) for table in tables]))
+
+
+def _unwrapped(root: Path) -> Path:
+    """Step into a lone folder, as an unpacked archive has, unless it is a split or a class."""
+    while len(inner := subfolders(root)) == 1 and not split_named_in(inner[0].name):
+        ours = (*IMAGE_SUFFIXES, *TAR_SUFFIXES, *TABLE_SUFFIXES)
+        has_data = any(file.suffix.lower() in ours for file in root.iterdir())
+        if has_data or not subfolders(inner[0]):
+            break
+        root = inner[0]
+    return root

@@ -1,0 +1,104 @@
+"""A table of paths, labels and attributes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pairmine.encode.layouts.listing import IMAGE_SUFFIXES, Listing
+from pairmine.errors import PairmineError, listing
+from pairmine.store.columns import Columns, assign_roles, match_column, require_column
+from pairmine.store.tables import TABLE_SUFFIXES, read_table, reading, text_pieces
+
+PATH_COLUMNS = (
+    "path", "image_path", "img_path", "filepath", "file_path", "filename", "file_name",
+    "img_filename", "file", "image", "image_id",
+)  # fmt: skip
+# A row with this many fractions is an embedding, not a set of attributes.
+MANY_FRACTIONS = 16
+
+
+@dataclass(frozen=True)
+class TableColumns(Columns):
+    path: str | None = None
+
+
+def list_table(table: pa.Table, root: Path, columns: TableColumns, id_prefix: str = "") -> Listing:
+    """The images that `table` names, by paths that are absolute or relative to `root`."""
+    source = _path_column(table, columns.path)
+    # Windows' separator: it is too rare in a name elsewhere to be taken literally.
+    files = [
+        None if cell is None else str(cell).strip().replace("\\", "/")
+        for cell in table[source].to_pylist()
+    ]
+    paths = [str(root / file) if file else None for file in files]
+    if not any(Path(path).is_file() for path in paths if path):
+        raise PairmineError(
+            f"None of the files in the column {source!r} exists, such as {listing(paths, 2)}. "
+            "Paths must be this machine's, or relative to the table. If they are relative to "
+            "another folder, give that folder as the images and the table as --labels."
+        )
+    table = assign_roles(table, columns)
+    if "id" not in table.column_names:
+        ids = [id_prefix + (file or f"row {row}") for row, file in enumerate(files)]
+        table = table.add_column(0, "id", pa.array(ids))
+    table = table.drop_columns([source] if source == "path" else [])
+    ours = {name: f"source_{name}" for name in ("path", "checksum")}
+    table = table.rename_columns([ours.get(name, name) for name in table.column_names])
+    return Listing(table.append_column("path", pa.array(paths, pa.string())))
+
+
+def list_table_file(file: Path, root: Path, columns: TableColumns, id_prefix: str = "") -> Listing:
+    return list_table(read_table(file), root, columns, id_prefix)
+
+
+def is_table_of_images(file: Path) -> bool:
+    """Whether the first rows name images and hold no embeddings."""
+    if not file.is_file() or file.suffix.lower() not in TABLE_SUFFIXES:
+        return False
+    try:
+        head = _first_rows(file)
+    except PairmineError:
+        return False  # the reader of embeddings says what is wrong with it
+    if not len(head) or match_column(head.column_names, "embedding") or not _naming_images(head):
+        return False
+    cells = [str(cell) for row in head[:1].to_pylist() for cell in row.values()]
+    fractions = sum(len(re.findall(r"\d[.,]\d", cell)) for cell in cells)
+    return fractions < MANY_FRACTIONS and not any(re.match(r"\[\s*-?\d*\.", c) for c in cells)
+
+
+def _first_rows(file: Path) -> pa.Table:
+    with reading(file):
+        if file.suffix.lower() != ".parquet":
+            return next((piece for piece in text_pieces(file) if len(piece)), pa.table({}))
+        with pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False) as parquet:
+            return next(map(pa.table, parquet.iter_batches(16)), pa.table({}))
+
+
+def _naming_images(table: pa.Table) -> list[str]:
+    """The columns whose first cells look like the names of images."""
+    return [
+        name
+        for name, column in zip(table.column_names, table[:16].columns, strict=True)
+        if any(
+            isinstance(cell, str) and cell.strip().lower().endswith(IMAGE_SUFFIXES)
+            for cell in column.to_pylist()
+        )
+    ]
+
+
+def _path_column(table: pa.Table, given: str | None) -> str:
+    if given is not None:
+        return require_column(table.column_names, given)
+    candidates = _naming_images(table)
+    if len(candidates) == 1:
+        return candidates[0]
+    for name in PATH_COLUMNS:
+        if match := match_column(candidates or table.column_names, name):
+            return match
+    raise PairmineError(
+        f"Cannot tell which of {listing(candidates or table.column_names, 30)} holds the images' "
+        "paths. Name it with --path-column."
+    )

@@ -1,0 +1,95 @@
+"""The pass over the images: threads read and decode while the model works."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import torch
+import xxhash
+from PIL.Image import Image
+
+from pairmine.devices import map_on_cores
+from pairmine.encode.decoding import BrokenImage, decode
+from pairmine.encode.journal import Journal
+from pairmine.encode.layouts import Listing
+from pairmine.encode.precision import Inference
+from pairmine.progress import track
+
+log = logging.getLogger("pairmine")
+
+T = TypeVar("T")
+BATCH_SIZES = {"cpu": 16, "cuda": 64}
+IMAGES_PER_TASK = 8
+
+
+class _Loaded(NamedTuple):
+    checksum: str | None
+    pixels: torch.Tensor | None = None  # None if the image is broken or was encoded before
+    fault: str | None = None
+
+
+@dataclass
+class Outcome:
+    checksums: list[str | None] = field(default_factory=list)  # None for a skipped image
+    skipped: dict[str, str] = field(default_factory=dict)
+    encoded: int = 0
+
+
+def encode_new(
+    images: Listing,
+    preprocess: Callable[[Image], torch.Tensor],
+    infer: Inference,
+    journal: Journal,
+) -> Outcome:
+    """Add to the journal every image that it lacks. An interruption keeps what is done."""
+    outcome = Outcome()
+    waiting: dict[str, torch.Tensor] = {}
+
+    def load(sources: list[Path | bytes]) -> list[_Loaded]:
+        return [_load(source, preprocess, journal) for source in sources]
+
+    def encode_waiting() -> None:
+        journal.add(list(waiting), infer(torch.stack(list(waiting.values()))).numpy())
+        outcome.encoded += len(waiting)
+        waiting.clear()
+
+    tasks = map_on_cores(load, _runs(images.contents(), IMAGES_PER_TASK))
+    try:
+        with closing(tasks), track("Encoding images", len(images.table)) as advance:  # type: ignore[type-var]
+            for row, image in enumerate(image for task in tasks for image in task):
+                outcome.checksums.append(image.checksum)
+                if image.fault:
+                    name = images.name(row)
+                    outcome.skipped[name] = image.fault
+                    log.warning("Skipped %r: %s.", name, image.fault)
+                elif image.checksum and image.pixels is not None:
+                    waiting[image.checksum] = image.pixels
+                if len(waiting) == BATCH_SIZES[infer.device.type]:
+                    encode_waiting()
+                advance(1)
+            if waiting:
+                encode_waiting()
+    finally:
+        journal.save()
+    return outcome
+
+
+def _load(
+    source: Path | bytes, preprocess: Callable[[Image], torch.Tensor], journal: Journal
+) -> _Loaded:
+    try:
+        content = source if isinstance(source, bytes) else source.read_bytes()
+        checksum = xxhash.xxh3_128_hexdigest(content)
+        return _Loaded(checksum, None if checksum in journal else preprocess(decode(content)))
+    except (BrokenImage, OSError) as error:
+        return _Loaded(None, fault=getattr(error, "strerror", None) or str(error) or "unreadable")
+
+
+def _runs(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    items = iter(items)
+    while run := list(islice(items, size)):
+        yield run
