@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 import pairmine
 from pairmine.cli.options import Overwrite, output
@@ -17,6 +17,9 @@ def import_(
     data: Annotated[list[Path], Argument(help="Embedding files, folders or stores, in order.")],
     output: Annotated[Path, output("the store")],
     read: dict[str, Any],
+    append: Annotated[
+        bool, Option("--append", help="Add the rows to the store, if it exists.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> Result:
     """Copy embeddings into a store of memory-mapped Arrow shards.
@@ -24,7 +27,8 @@ def import_(
     Optional, since every command reads the files directly. A store opens at once and keeps its
     index for later runs.
     """
-    return describe(pairmine.info(pairmine.import_data(data, output, overwrite=overwrite, **read)))
+    store = pairmine.import_data(data, output, append=append, overwrite=overwrite, **read)
+    return describe(pairmine.info(store))
 
 
 @command("info", read=reading)

@@ -32,6 +32,8 @@ def _describe_store(store: Store) -> dict[str, Any]:
         "dtype": str(store.vectors.dtype),
         "columns": store.column_names,
     }
+    if skipped := int(store.vectors.starts[-1]) - len(store):
+        facts["rows_left_out"] = skipped
     for key, name in (("classes", "label"), ("splits", "split")):
         if name in store.column_names:
             values, codes = encode(store.column(name))

@@ -1,19 +1,26 @@
 """Writing the embeddings after W."""
 
+import logging
 from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 
-from pairmine.outputs import PathLike
+from pairmine.errors import PairmineError
+from pairmine.outputs import PathLike, check_inputs, staged
 from pairmine.projection import Debiaser, as_debiaser
 from pairmine.projection.trainer import project
-from pairmine.store import Store, as_store
-from pairmine.store import open as open_store
-from pairmine.store.batches import Batch
+from pairmine.store import as_store
+from pairmine.store.batches import Batch, columns_of
+from pairmine.store.readers import READERS
 from pairmine.store.shards import write_store
+
+log = logging.getLogger("pairmine")
 
 
 def transform(
@@ -23,20 +30,60 @@ def transform(
     *,
     split: str | None = None,
     overwrite: bool = False,
-) -> Store:
-    """Write the projected rows of `data`, with all its other columns, as a store.
+) -> Path:
+    """Write the projected rows of `data` to `output`, and return that path.
 
-    Float16 rows stay float16; others become float32.
+    A path ending in .npy gets the matrix alone. One ending in .parquet, or else a store, also gets
+    all the other columns. Float16 rows stay float16; others become float32.
     """
+    target, suffix = Path(output), Path(output).suffix.lower()
+    if suffix in READERS and suffix not in (".npy", ".parquet"):
+        raise PairmineError(f"Cannot write {suffix}. Name a .parquet or .npy file, or a folder.")
     debiaser, store = as_debiaser(model), as_store(data).split(split)
+    check_inputs(target, store.inputs)
     W = debiaser.model_.classifier.W
     precision = torch.float16 if store.vectors.dtype == np.float16 else torch.float32
-    table = store.table()
-    if "id" not in table.column_names and len(store) < store.vectors.starts[-1]:
-        table = pa.table([store.ids, *table.columns], ["id", *table.column_names])
-    batches: Iterator[Batch] = (
+    table, is_part = store.table(), len(store) < store.vectors.starts[-1]
+    if is_part:  # the input's row numbers stand in for ids, so the rows stay traceable
+        table = pa.table({"id": store.ids} | columns_of(table))
+    batches = (
         Batch(z.numpy(), table[span])
         for span, z in debiaser.stream(store, lambda unit: project(unit, W).to(precision))
     )
-    write_store(batches, output, overwrite=overwrite)
-    return open_store(output)
+    if suffix not in READERS:
+        write_store(batches, target, overwrite=overwrite)
+        return target
+    if folder := next((path for path in store.inputs if path in target.resolve().parents), None):
+        raise PairmineError(
+            f"{target} would become part of the data in {folder}. Write it somewhere else."
+        )
+    with staged(target, None, overwrite) as file:
+        if suffix == ".parquet":
+            _write_parquet(batches, file)
+        else:
+            _write_npy(batches, file, len(store))
+    if suffix == ".npy" and is_part and split is None:
+        log.warning("%s lacks the rows that were left out; .parquet would keep the ids.", target)
+    return target
+
+
+def _write_parquet(batches: Iterator[Batch], file: Path) -> None:
+    tables = map(Batch.to_table, batches)
+    first = next(tables)
+    # Dictionaries and statistics of embedding values cost time and gain nothing.
+    others = first.column_names[:-1]
+    with pq.ParquetWriter(
+        file, first.schema, use_dictionary=others, write_statistics=others
+    ) as out:
+        for table in chain([first], tables):
+            out.write_table(table)
+
+
+def _write_npy(batches: Iterator[Batch], file: Path, rows: int) -> None:
+    first = next(batches)
+    header = np.lib.format.header_data_from_array_1_0(first.vectors)
+    header |= {"shape": (rows, first.vectors.shape[1]), "fortran_order": False}
+    with file.open("wb") as out:
+        np.lib.format.write_array_header_1_0(out, header)
+        for batch in chain([first], batches):
+            batch.vectors.tofile(out)

@@ -1,8 +1,8 @@
 """Embeddings on disk and in memory: Arrow shards, and readers for outside formats."""
 
-from pairmine.store.arrays import as_store
+from pairmine.store.arrays import as_store, is_table
 from pairmine.store.sources import import_data, open
 from pairmine.store.store import Store
 from pairmine.store.vectors import Vectors
 
-__all__ = ["Store", "Vectors", "as_store", "import_data", "open"]
+__all__ = ["Store", "Vectors", "as_store", "import_data", "is_table", "open"]

@@ -1,5 +1,6 @@
 """Data that the caller holds in memory, as a `Store`."""
 
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,28 +11,53 @@ import torch
 
 from pairmine.errors import PairmineError
 from pairmine.store import sources
-from pairmine.store.batches import Batch, from_list_array, from_record_batch
+from pairmine.store.batches import Batch, columns_of
 from pairmine.store.checking import Checker
-from pairmine.store.columns import Columns, assign_roles
+from pairmine.store.columns import ROLES, Columns, assign_roles, role_column
+from pairmine.store.gathering import gather
+from pairmine.store.readers import with_fields
+from pairmine.store.readers.tensors import to_numpy
+from pairmine.store.records import from_lists, from_table
 from pairmine.store.store import Store
 
 
-def as_store(X: Any, y: Any = None, *, skip_invalid: bool = False) -> Store:
-    """Accept a store, a path, a table, or embeddings with labels `y`. No array is changed."""
+def as_store(
+    X: Any,
+    y: Any = None,
+    *,
+    embedding_column: str | None = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    split_column: str | None = None,
+    skip_invalid: bool = False,
+) -> Store:
+    """Accept a store, a path, a table, or embeddings with labels `y`. No array is changed.
+
+    A table is Arrow's, a pandas DataFrame, or a Hugging Face Dataset or DatasetDict. The options
+    are those of `open`.
+    """
+    columns = Columns(embedding_column, label_column, id_column, split_column)
     if isinstance(X, str | Path):
-        X = sources.open(X, skip_invalid=skip_invalid)
-    if not isinstance(X, Store):
-        X = sources.gather(Checker(skip_invalid=skip_invalid).check(_batches(X)))
-        total = int(X.vectors.starts[-1])
-        return X if y is None else _with_labels(X, y, np.arange(total))
+        names: dict[str, Any] = {f"{role}_column": name for role, name in vars(columns).items()}
+        X = sources.open(X, skip_invalid=skip_invalid, **names)
+    elif not isinstance(X, Store):
+        rows = Checker(columns, skip_invalid).check(_batches(X, columns))
+        X = gather(rows, copy=_is_hugging_face(X))
+        return X if y is None else _with_labels(X, y, np.arange(X.vectors.starts[-1]))
+    elif columns != Columns():
+        raise PairmineError("A store's columns are already named. Name them in pairmine.open.")
     return X if y is None else _with_labels(X, y, X.rows)
 
 
-def to_numpy(values: Any) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
-    return np.asarray(values)
+def is_table(X: Any) -> bool:
+    """Whether X has named columns beside its embeddings, unlike a DataFrame of features alone."""
+    if isinstance(X, pa.Table | pa.RecordBatch) or _is_hugging_face(X):
+        return True
+    if not hasattr(X, "iloc") or X.ndim != 2:
+        return False
+    names = [str(name) for name in (*X.columns, *X.index.names)]
+    has_roles = any(role_column(names, role, Columns()) for role in ROLES)
+    return has_roles or any(kind.kind == "O" for kind in X.dtypes)
 
 
 def to_column(values: Any, what: str) -> pa.Array | pa.ChunkedArray:
@@ -49,15 +75,42 @@ def to_column(values: Any, what: str) -> pa.Array | pa.ChunkedArray:
         ) from error
 
 
-def _batches(X: Any) -> list[Batch]:
-    if isinstance(X, pa.Table):
-        return [from_record_batch(record, Columns()) for record in X.to_batches()]
-    if isinstance(X, list | tuple) and len({np.shape(row) for row in X}) > 1:
-        X = pa.array(X)
+def _is_hugging_face(X: Any) -> bool:
+    return hasattr(X, "with_format")
+
+
+def _batches(X: Any, columns: Columns) -> Iterable[Batch]:
+    if _is_hugging_face(X):
+        return _from_hugging_face(X, columns)
+    try:
+        if is_table(X) or (hasattr(X, "columns") and columns != Columns()):
+            table = pa.Table.from_pandas(X.rename(columns=str)) if hasattr(X, "iloc") else X
+            return from_table(table, columns)
+        if (
+            isinstance(X, list | tuple)
+            or getattr(getattr(X, "dtype", None), "name", "") == "object"
+        ):
+            rows = [None if row is None else to_numpy(row) for row in X]
+            X = rows if len({np.shape(row) for row in rows}) == 1 else pa.array(rows)
+    except (pa.ArrowException, TypeError) as error:
+        raise PairmineError(
+            f"Cannot read the data ({error}). Give each column values of one type."
+        ) from error
     if isinstance(X, pa.Array | pa.ChunkedArray):
-        parts = map(from_list_array, getattr(X, "chunks", [X]))
-        return [Batch(vectors, pa.table({}), faults) for vectors, faults in parts]
+        return map(from_lists, getattr(X, "chunks", [X]))
     return [Batch(to_numpy(X), pa.table({}))]
+
+
+def _from_hugging_face(X: Any, columns: Columns) -> Iterator[Batch]:
+    if isinstance(X, Mapping):
+        for name, part in X.items():
+            yield from with_fields(_from_hugging_face(part, columns), {"split": str(name)})
+        return
+    # Its table alone would ignore an earlier shuffle, select or filter.
+    for table in X.with_format("arrow").iter(4096):
+        if X.features is not None:
+            table = table.replace_schema_metadata(X.features.arrow_schema.metadata)
+        yield from from_table(table, columns)
 
 
 def _with_labels(store: Store, y: Any, rows: np.ndarray) -> Store:
@@ -71,6 +124,5 @@ def _with_labels(store: Store, y: Any, rows: np.ndarray) -> Store:
     places = np.full(store.vectors.starts[-1], -1)
     places[rows] = np.arange(len(rows))
     labels = assign_roles(pa.table({"label": labels}), Columns())["label"]
-    columns = dict(zip(store.column_names, store.metadata.columns, strict=True))
-    columns["label"] = labels.take(pa.array(places, mask=places < 0))
-    return replace(store, metadata=pa.table(columns))
+    placed = {"label": labels.take(pa.array(places, mask=places < 0))}
+    return replace(store, metadata=pa.table(columns_of(store.metadata) | placed))

@@ -9,10 +9,14 @@ import pyarrow as pa
 import xxhash
 
 from pairmine.errors import PairmineError
-from pairmine.store.batches import BATCH_BYTES, Batch, find_faults
-from pairmine.store.columns import Columns, assign_roles
+from pairmine.store.batches import Batch, no_columns, piece_spans
+from pairmine.store.columns import Columns, assign_roles, stack_tables
+from pairmine.store.records import from_lists
 
 log = logging.getLogger("pairmine")
+
+LEFT_OUT = "was left out of its store"
+DIGEST_BLOCK = 1 << 16
 
 
 @dataclass
@@ -23,70 +27,104 @@ class Checker:
     skip_invalid: bool = False
     width: int | None = None
     rows: int = 0
+    usable: int = 0
     skipped: int = 0
     examples: list[str] = field(default_factory=list)
 
     def check(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        for batch in batches:
-            if len(batch.vectors):
-                yield self._check(batch)
-        if self.rows == self.skipped:
-            raise PairmineError("The data has no usable rows.")
+        waiting: list[Batch] = []  # unreadable rows cannot tell the width
+        for batch in filter(len, batches):
+            waiting.append(batch)
+            if self.width or len(batch.faults) < len(batch) or not self.skip_invalid:
+                self.width = self.width or batch.vectors.shape[1]
+                yield from map(self._check, waiting)
+                waiting = []
+        yield from map(self._check, waiting)
+        examples = "; ".join(self.examples)
+        if not self.usable:
+            detail = f" ({examples})" if examples else ""
+            raise PairmineError(f"The data has no usable rows{detail}. Check the input.")
         if self.skipped:
-            log.warning("Skipped %d invalid rows: %s.", self.skipped, "; ".join(self.examples))
+            log.warning("Skipped %d invalid rows: %s.", self.skipped, examples)
 
     def _check(self, batch: Batch) -> Batch:
-        count, width = batch.vectors.shape
-        self.width = self.width or width
-        if width != self.width:
-            other = dict.fromkeys(range(count), f"has {width} values, not {self.width}")
-            batch = Batch(np.zeros((count, self.width), batch.vectors.dtype), batch.table, other)
-        batch = replace(batch, table=assign_roles(batch.table, self.columns))
-        batch.faults = find_faults(batch)
-        for row, reason in list(batch.faults.items())[: 5 - len(self.examples)]:
+        batch = _of_width(batch, self.width or batch.vectors.shape[1])
+        faults = batch.faults if batch.checked else find_faults(batch.vectors) | batch.faults
+        batch = replace(batch, table=assign_roles(batch.table, self.columns), faults=faults)
+        new = sorted(row for row, reason in faults.items() if reason != LEFT_OUT)
+        for row in new[: 5 - len(self.examples)]:
             name = f"row {self.rows + row}"
             if "id" in batch.table.column_names:
                 name = f"id {batch.table['id'][row].as_py()!r} ({name})"
-            self.examples.append(f"{name} {reason}")
-        if batch.faults and not self.skip_invalid:
+            self.examples.append(f"{name} {faults[row]}")
+        if new and not self.skip_invalid:
             raise PairmineError(
-                f"Some embeddings are invalid: {'; '.join(self.examples)}. "
+                f"Some rows are invalid: {'; '.join(self.examples)}. "
                 "Fix them, or pass --skip-invalid to leave them out."
             )
-        self.skipped += len(batch.faults)
-        self.rows += count
+        self.rows += len(batch)
+        self.usable += len(batch) - len(faults)
+        self.skipped += len(new)
         return batch
 
 
-class Digest:
-    """A hash of rows that does not depend on how they were cut into batches."""
+def _of_width(batch: Batch, width: int) -> Batch:
+    """A reader judges lengths by one batch alone, so its verdict may need to be revised."""
+    found = batch.vectors.shape[1]
+    if found == width:
+        return batch
+    if batch.ragged is not None:
+        redone = from_lists(batch.ragged, width)
+        kept = {row: why for row, why in batch.faults.items() if " values, not " not in why}
+        return replace(redone, table=batch.table, faults=redone.faults | kept)
+    faults = dict.fromkeys(range(len(batch)), f"has {found} values, not {width}")
+    return Batch(np.zeros((len(batch), width), batch.vectors.dtype), batch.table, faults)
 
-    def __init__(self) -> None:
-        self._hash = xxhash.xxh3_128()
+
+def find_faults(vectors: np.ndarray) -> dict[int, str]:
+    """Every row that has no direction, with the reason."""
+    integer = f"int{vectors.itemsize * 8}"
+    infinity = np.array(np.inf, vectors.dtype).view(integer)
+    faults = {}
+    step = max(1, (1 << 17) // vectors.shape[1])
+    for start in range(0, len(vectors), step):
+        # Without its sign, a float's bits order as its magnitude does, and NaN sorts above
+        # infinity. Integers are quick in numpy where float16 is not.
+        rows = vectors[start : start + step].view(integer)
+        peaks = (rows & np.iinfo(rows.dtype).max).max(axis=1)
+        for row in np.flatnonzero((peaks == 0) | (peaks >= infinity)).tolist():
+            faults[start + row] = "holds NaN or infinity" if peaks[row] else "is all zeros"
+    return faults
+
+
+class Digest:
+    """A hash of rows that does not depend on how they were cut into batches.
+
+    It is chained from block to block of rows, so it can go on from `checkpoint`, its value at
+    the end of the last full block, without the rows before that.
+    """
+
+    def __init__(self, checkpoint: str = "") -> None:
+        self._start_block(checkpoint)
 
     def update(self, vectors: np.ndarray) -> None:
-        step = max(1, BATCH_BYTES // max(1, vectors[:1].nbytes))
-        for start in range(0, len(vectors), step):
-            self._hash.update(np.ascontiguousarray(vectors[start : start + step]).data)
+        while len(vectors):
+            block, vectors = vectors[: self._room], vectors[self._room :]
+            for span in piece_spans(len(block), block[:1].nbytes):
+                self._hash.update(np.ascontiguousarray(block[span]).data)
+            self._room -= len(block)
+            if not self._room:
+                self._start_block(str(self))
+
+    def _start_block(self, checkpoint: str) -> None:
+        self.checkpoint, self._room = checkpoint, DIGEST_BLOCK
+        self._hash = xxhash.xxh3_128(checkpoint.encode())
 
     def __str__(self) -> str:
         return self._hash.hexdigest()
 
 
 def concat_tables(tables: list[pa.Table], lengths: list[int]) -> pa.Table:
-    """Stack tables whose extra columns may differ. `lengths` covers tables with no columns."""
-    with_split = {"split" in table.column_names for table in tables}
-    if len(with_split) > 1:
-        raise PairmineError(
-            "Some of the files have a split column and others do not. Give it to all or to none."
-        )
-    padded = [
-        table if table.num_columns else pa.table({"": pa.nulls(length)}).drop_columns("")
-        for table, length in zip(tables, lengths, strict=True)
-    ]
-    try:
-        return pa.concat_tables(padded, promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise PairmineError(
-            f"The files disagree on a column's type ({error}). Save it as one type."
-        ) from error
+    """`stack_tables`, where `lengths` covers tables with no columns."""
+    pairs = zip(tables, lengths, strict=True)
+    return stack_tables([table if table.num_columns else no_columns(n) for table, n in pairs])

@@ -1,5 +1,6 @@
-"""Finding the columns that have a role: embedding, label, id and split."""
+"""Finding the columns that have a role (embedding, label, id, split), and stacking the rest."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -56,25 +57,83 @@ def embedding_column(names: Sequence[str], candidates: Sequence[str], columns: C
     return name or candidates[0]
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def assign_roles(table: pa.Table, columns: Columns) -> pa.Table:
-    """Rename the role columns to `id`, `label` and `split`, and give them plain types."""
+    """Rename the role columns to `id`, `label` and `split`, and give them plain types.
+
+    A column that had one of these names without the role gets the prefix `source_`.
+    """
     names = table.column_names
-    roles = {name: role for role in ROLES if (name := role_column(names, role, columns))}
-    displaced = {role: f"source_{role}" for role in (*roles.values(), "embedding")}
-    table = table.rename_columns([roles.get(name) or displaced.get(name, name) for name in names])
-    for role in roles.values():
-        table = table.set_column(table.column_names.index(role), role, _plain(table[role], role))
-    return table
+    given = [require_column(names, name) for role in ROLES if (name := getattr(columns, role))]
+    free = [name for name in names if name not in given]
+    found = {
+        role: role_column(names if getattr(columns, role) else free, role, columns)
+        for role in ROLES
+    }
+    roles = {role: name for role, name in found.items() if name is not None}
+    result = {}
+    for name, column in zip(names, table.columns, strict=True):
+        result |= {role: _plain(column, role) for role in roles if roles[role] == name}
+        if name not in roles.values():
+            if name in (*roles, "embedding"):
+                while name in (*names, *result):
+                    name = f"source_{name}"
+            result[name] = column
+    return pa.table(result)
+
+
+def stack_tables(tables: Sequence[pa.Table]) -> pa.Table:
+    """Stack tables whose columns may differ. A missing column is filled with nulls."""
+    for role, remedy in (("id", "."), ("split", ", or name each file after its split.")):
+        if len({role in table.column_names for table in tables}) > 1:
+            raise PairmineError(
+                f"Some of the rows have a column {role!r} and others do not. Give it to all of "
+                f"the files or to none{remedy}"
+            )
+    types = defaultdict(set)
+    for schema in {table.schema.remove_metadata() for table in tables}:
+        for column in schema:
+            types[column.name].add(column.type)
+    for name, kinds in types.items():
+        if not _can_unify(kinds):
+            tables = [_as_text(table, name, kinds) for table in tables]
+    return pa.concat_tables(tables, promote_options="permissive")
+
+
+def _can_unify(kinds: set[pa.DataType]) -> bool:
+    try:
+        pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive")
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        return False
+    return True
+
+
+def _as_text(table: pa.Table, name: str, kinds: set[pa.DataType]) -> pa.Table:
+    # Classes 0 and 1 beside "cat" and "dog" are two spellings, not four classes.
+    if name == "label" or any(map(pa.types.is_nested, kinds)):
+        raise PairmineError(
+            f"The column {name!r} holds {' and '.join(sorted(map(str, kinds)))} in different "
+            "files. Save it as one type."
+        )
+    if name not in table.column_names:
+        return table
+    return table.set_column(table.column_names.index(name), name, table[name].cast(pa.string()))
 
 
 def _plain(column: pa.ChunkedArray, role: str) -> pa.ChunkedArray:
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_nested(column.type):
-        raise PairmineError(f"The {role} column holds {column.type}, not one value per row.")
-    if pa.types.is_large_string(column.type) or pa.types.is_string_view(column.type):
-        return column.cast(pa.string()) if role != "id" else column.cast(pa.large_string())
-    if role == "label" and pa.types.is_binary(column.type):
+        raise PairmineError(
+            f"The {role} column holds {column.type}, not one value per row. "
+            f"Name another with --{role}-column."
+        )
+    if role == "id" and column.type in (pa.large_string(), pa.string_view()):
+        return column.cast(pa.large_string())  # long ids may pass the 2 GB that `string` holds
+    if role != "id" and (is_text(column.type) or pa.types.is_binary(column.type)):
         return column.cast(pa.string())
     if role == "label" and pa.types.is_floating(column.type):
         # pandas stores integers as floats once one of them is missing.

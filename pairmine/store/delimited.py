@@ -11,7 +11,7 @@ from pairmine.errors import PairmineError, listing
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 30
-DECIMAL = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
+NUMBER = re.compile(r"-?\d*\.?\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def read_rows(file: TextIO) -> Iterator[list[str]]:
@@ -27,7 +27,7 @@ def read_rows(file: TextIO) -> Iterator[list[str]]:
     start, header = next((row for row in rows if not (titles and _is_title(row[1]))), (0, []))
     if not header:
         raise PairmineError("it is empty. Check the path.")
-    if all(map(DECIMAL.fullmatch, header)):  # a bare matrix, as np.savetxt writes
+    if all(map(NUMBER.fullmatch, header)) and "." in "".join(header):  # as np.savetxt writes
         rows, header = chain([(start, header)], rows), list(map(str, range(len(header))))
     # pandas leaves its index, the first column, unnamed.
     names = [header[0] or "index", *header[1:]]

@@ -1,6 +1,7 @@
 """pairmine's own format: uncompressed Arrow IPC shards and a manifest."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ import pyarrow as pa
 
 from pairmine.errors import PairmineError
 from pairmine.outputs import PathLike, read_manifest, staged, write_manifest
-from pairmine.store.batches import Batch, from_record_batch
-from pairmine.store.checking import Digest, concat_tables
-from pairmine.store.columns import Columns
+from pairmine.store.batches import Batch
+from pairmine.store.checking import LEFT_OUT, Digest
+from pairmine.store.columns import Columns, stack_tables
+from pairmine.store.mapping import map_file
+from pairmine.store.records import from_table
 
 SHARD_BYTES = 256 << 20
 
@@ -23,21 +26,33 @@ def write_store(
     encoder: dict[str, Any] | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write checked batches as a store, holding about one shard in memory."""
+    """Write checked batches as a store, holding one shard in memory."""
     with staged(path, "store", overwrite) as folder:
-        digest, shards, schemas = Digest(), [], []
-        for number, group in enumerate(_shard_sized(batches)):
-            shard = _joined(group)
-            table = to_table(shard)
-            name = f"shard-{number:05d}.arrow"
-            with pa.ipc.new_file(str(folder / name), table.schema) as writer:
-                writer.write_table(table)
-            digest.update(shard.vectors)
-            shards.append({"file": name, "rows": len(table)})
-            schemas.append(table.drop_columns("embedding").schema.empty_table())
-        concat_tables(schemas, [0] * len(schemas))  # what cannot be opened must not be written
-        fields = {"width": shard.vectors.shape[1], "digest": str(digest), "encoder": encoder}
-        write_manifest(folder, "store", fields | {"shards": shards})
+        write_manifest(
+            folder, "store", write_shards(batches, folder, Digest()) | {"encoder": encoder}
+        )
+
+
+def write_shards(
+    batches: Iterable[Batch], folder: Path, digest: Digest, first: int = 0
+) -> dict[str, Any]:
+    """Write shards numbered from `first`, and return the manifest's fields for them."""
+    shards: list[dict[str, Any]] = []
+    schemas = []
+    for number, shard in enumerate(_shard_sized(batches, digest), first):
+        table, name = shard.to_table(), f"shard-{number:05d}.arrow"
+        with (
+            pa.OSFile(str(folder / name), "wb") as file,
+            pa.ipc.new_file(file, table.schema) as out,
+        ):
+            out.write_table(table)
+        shards.append({"file": name, "rows": len(shard), "skipped": sorted(shard.faults)})
+        schemas.append(shard.table.schema.empty_table())
+        stack_tables(schemas)  # what cannot be opened must not be written
+    if not shards:
+        raise PairmineError("There are no rows to write. Check the input.")
+    hashes = {"digest": str(digest), "digest_checkpoint": digest.checkpoint}
+    return {"width": shard.vectors.shape[1], **hashes, "shards": shards}
 
 
 def read_shards(path: Path, columns: Columns) -> Iterator[Batch]:
@@ -45,35 +60,35 @@ def read_shards(path: Path, columns: Columns) -> Iterator[Batch]:
     for shard in read_manifest(path, "store")["shards"]:
         file = path / shard["file"]
         try:
-            record = pa.ipc.open_file(pa.memory_map(str(file))).get_batch(0)
+            mapping = map_file(file)
+            record = pa.ipc.open_file(mapping).get_batch(0)
             if len(record) != shard["rows"]:
                 raise ValueError(f"it has {len(record)} rows, not {shard['rows']}")
         except (ValueError, OSError) as error:
             raise PairmineError(f"{file} is damaged ({error}). Import the data again.") from error
-        yield from_record_batch(record, columns, mapped=True)
+        (batch,) = from_table(record, columns, mapping)
+        faults = batch.faults | dict.fromkeys(shard.get("skipped", ()), LEFT_OUT)
+        yield replace(batch, faults=faults, checked=columns.embedding is None)
 
 
-def to_table(batch: Batch) -> pa.Table:
-    """The batch as one record batch with a fixed-size list column, `embedding`."""
-    lists = pa.FixedSizeListArray.from_arrays(batch.vectors.reshape(-1), batch.vectors.shape[1])
-    names = [*batch.table.column_names, "embedding"]
-    return pa.table([*batch.table.combine_chunks().columns, lists], names=names)
-
-
-def _shard_sized(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
-    group, size = [], 0
-    for batch in batches:
-        step = max(1, SHARD_BYTES // 8 // max(1, batch.vectors[:1].nbytes))
-        for start in range(0, len(batch.vectors), step):
-            group.append(Batch(batch.vectors[start : start + step], batch.table.slice(start, step)))
-            size += group[-1].vectors.nbytes + group[-1].table.nbytes
-            if size >= SHARD_BYTES:
-                yield group
-                group, size = [], 0
-    if group:
-        yield group
-
-
-def _joined(group: list[Batch]) -> Batch:
-    table = concat_tables([part.table for part in group], [len(part.vectors) for part in group])
-    return Batch(np.concatenate([part.vectors for part in group]), table)
+def _shard_sized(batches: Iterable[Batch], digest: Digest) -> Iterator[Batch]:
+    """Runs of rows of one type. Each is a view of the same buffer, valid until the next."""
+    buffer = np.empty(SHARD_BYTES, np.uint8)  # reused, since fresh pages cost as much as the copy
+    tables: list[pa.Table] = []
+    faults: dict[int, str] = {}
+    room, rows, size = buffer.reshape(-1, 1), 0, 0
+    for piece in (piece for batch in batches for piece in batch.pieces()):
+        vectors, cost = piece.vectors, piece.vectors.nbytes + piece.table.nbytes
+        if rows and (size + cost > SHARD_BYTES or vectors.dtype != room.dtype):
+            yield Batch(room[:rows], stack_tables(tables), faults)
+            tables, faults, rows, size = [], {}, 0, 0
+        if not rows:
+            shape = (SHARD_BYTES // vectors[0].nbytes, vectors.shape[1])
+            room = np.ndarray(shape, vectors.dtype, buffer)
+        room[rows : rows + len(piece)] = vectors
+        digest.update(room[rows : rows + len(piece)])
+        tables.append(piece.table)
+        faults |= {rows + row: reason for row, reason in piece.faults.items()}
+        rows, size = rows + len(piece), size + cost
+    if rows:
+        yield Batch(room[:rows], stack_tables(tables), faults)

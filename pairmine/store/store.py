@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from pairmine.errors import PairmineError, listing
 from pairmine.store.checking import Digest
-from pairmine.store.columns import require_column
+from pairmine.store.columns import is_text, require_column
+from pairmine.store.splits import usual_name
 from pairmine.store.vectors import Vectors
 
 log = logging.getLogger("pairmine")
@@ -32,6 +33,7 @@ class Store:
     known_digest: str | None = None
     encoder: dict[str, Any] | None = None
     split_name: str | None = None
+    inputs: tuple[Path, ...] = ()  # what it was read from, which no output may replace
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -58,7 +60,7 @@ class Store:
 
     def column(self, name: str) -> pa.ChunkedArray:
         column = self.metadata[require_column(self.column_names, name)]
-        if pa.types.is_string_view(column.type):
+        if column.type == pa.string_view() or (is_text(column.type) and column.nbytes >= 1 << 31):
             column = column.cast(pa.large_string())
         return column.take(self.rows)
 
@@ -89,7 +91,10 @@ class Store:
                 f"There is no split column to find {name!r} in. Name one with --split-column."
             )
         values, codes = encode(self.column("split"))
-        wanted = [str(value).strip().casefold() == str(name).casefold() for value in values]
+        spelled = [str(value).strip().casefold() for value in values]
+        wanted = [value == str(name).casefold() for value in spelled]
+        if not any(wanted):
+            wanted = [usual_name(value) == usual_name(str(name)) for value in spelled]
         if not any(wanted):
             raise PairmineError(
                 f"No row is in split {name!r}; the splits are {listing(values.tolist())}. "
@@ -124,7 +129,7 @@ class Store:
                 f"The labels {listing(unseen)} were not among the training rows, which had "
                 f"{listing(places)}. Check --label-column, or remove or relabel those rows."
             )
-        return np.array([places[label] for label in self.classes.tolist()])[self.labels]
+        return np.array([*(places[label] for label in self.classes.tolist()), -1])[self.labels]
 
     @cached_property
     def _encoded_labels(self) -> tuple[np.ndarray, np.ndarray]:
@@ -158,6 +163,10 @@ def encode(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct values, and each row's place among them: -1 for null, NaN or ""."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
+    if pa.types.is_nested(column.type):
+        raise PairmineError(
+            f"A column of {column.type} cannot sort rows into groups. Name another."
+        )
     if column.null_count == len(column):
         return np.array([]), np.full(len(column), -1, np.int32)
     values = pc.unique(column).drop_null().sort()

@@ -1,53 +1,30 @@
 """One reader per outside format. Each yields `Batch`es and checks only its own format."""
 
-import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from zipfile import BadZipFile
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from pairmine.errors import PairmineError, listing
-from pairmine.outputs import kind_of
 from pairmine.store.batches import Batch
-from pairmine.store.columns import Columns
-from pairmine.store.readers import arrow, numpy
-from pairmine.store.shards import read_shards
+from pairmine.store.columns import Columns, match_column
+from pairmine.store.readers.folders import Source, natural_key
+from pairmine.store.readers.formats import READERS, reader_for
+from pairmine.store.tables import reading
 
-READERS: dict[str, Callable[[Path, Columns], Iterator[Batch]]] = {
-    ".parquet": arrow.read_parquet,
-    ".arrow": arrow.read_ipc,
-    ".feather": arrow.read_ipc,
-    ".npy": numpy.read_npy,
-    ".npz": numpy.read_npz,
-}
+__all__ = ["READERS", "natural_key", "read", "with_fields"]
 
 
-def read(path: Path, columns: Columns) -> Iterator[Batch]:
-    """The rows of a store, a file, or a folder of files of one format in natural order."""
-    if kind_of(path):
-        yield from read_shards(path, columns)
-        return
-    for file in _files(path):
-        try:
-            yield from READERS[file.suffix.lower()](file, columns)
-        except (ValueError, OSError, EOFError, BadZipFile, pa.ArrowException) as error:
-            raise PairmineError(f"Cannot read {file}: {error}") from error
+def read(sources: Iterable[Source], columns: Columns) -> Iterator[Batch]:
+    for source in sources:
+        with reading(source.path):
+            yield from with_fields(reader_for(source.path)(source.path, columns), source.fields)
 
 
-def natural_key(path: Path) -> list[int | str]:
-    """Sorts `part-2` before `part-10`."""
-    parts = re.split(r"([0-9]+)", str(path))
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
-
-
-def _files(path: Path) -> list[Path]:
-    if not path.exists():
-        raise PairmineError(f"{path} does not exist. Check the path.")
-    found = path.glob("[!._]*") if path.is_dir() else [path]
-    files = sorted((file for file in found if file.suffix.lower() in READERS), key=natural_key)
-    if not files:
-        raise PairmineError(f"{path} is not a store and has no file of {listing(READERS, 20)}.")
-    if len(suffixes := {file.suffix.lower() for file in files}) > 1:
-        raise PairmineError(f"{path} mixes {listing(sorted(suffixes))} files. Name those to read.")
-    return files
+def with_fields(batches: Iterable[Batch], fields: dict[str, str | int | None]) -> Iterator[Batch]:
+    """Give every row the same value in each of `fields`, unless it has such a column itself."""
+    for batch in batches:
+        new = {
+            name: pa.repeat(value, len(batch))
+            for name, value in fields.items()
+            if not match_column(batch.table.column_names, name)
+        }
+        yield batch.with_columns(new) if new else batch

@@ -1,33 +1,46 @@
-"""Parquet and Arrow IPC."""
+"""Parquet, Arrow IPC, and the folders of Arrow streams that Hugging Face saves."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairmine.store.batches import Batch, from_record_batch
+from pairmine.errors import PairmineError
+from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
+from pairmine.store.mapping import map_file
+from pairmine.store.records import from_table
+from pairmine.store.tables import reading
+
+END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
 
 def read_parquet(path: Path, columns: Columns) -> Iterator[Batch]:
+    # Buffered, so that a row group of any size is read a little at a time.
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-        for record in file.iter_batches(batch_size=4096):
-            yield from_record_batch(record, columns)
+        for record in file.iter_batches(batch_size=2048):
+            yield from from_table(record, columns)
 
 
 def read_ipc(path: Path, columns: Columns) -> Iterator[Batch]:
     """Either of the two formats that share the `.arrow` suffix."""
-    source = pa.memory_map(str(path))
-    whole = source.read_buffer()
-    source.seek(0)
-    if whole[:6].to_pybytes() == b"ARROW1" if len(whole) >= 6 else False:
-        file = pa.ipc.open_file(source)
-        records = (file.get_batch(k) for k in range(file.num_record_batches))
-    else:
-        records = pa.ipc.open_stream(source)
+    mapping = map_file(path)
+    content = memoryview(mapping)
+    if bytes(content[:6]) == b"ARROW1":
+        file = pa.ipc.open_file(mapping)
+        records = map(file.get_batch, range(file.num_record_batches))
+    elif bytes(content[-8:]) == END_OF_STREAM:
+        records = pa.ipc.open_stream(mapping)
+    else:  # pyarrow would read a stream that is cut between two batches without complaint
+        raise PairmineError("it is cut short or is not Arrow. Write it again and close the writer.")
     for record in records:
-        batch = from_record_batch(record, columns)
-        # A compressed file is decoded into memory rather than viewed.
-        batch.mapped = 0 <= batch.vectors.ctypes.data - whole.address < whole.size
-        yield batch
+        yield from from_table(record, columns, mapping)
+
+
+def read_hugging_face(path: Path, columns: Columns) -> Iterator[Batch]:
+    for entry in json.loads((path / "state.json").read_bytes()).get("_data_files", []):
+        file = path / entry["filename"]
+        with reading(file):
+            yield from read_ipc(file, columns)

@@ -1,48 +1,43 @@
 """.npy and .npz. Neither is ever unpickled."""
 
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from zipfile import ZipFile
 
-import numpy as np
-import pyarrow as pa
+from numpy.lib import format as npy
 
 from pairmine.errors import PairmineError
 from pairmine.store.batches import Batch
-from pairmine.store.columns import Columns, embedding_column
+from pairmine.store.columns import Columns
+from pairmine.store.mapping import map_file
+from pairmine.store.readers.matrices import Array, from_matrix, from_named, view
 
 
 def read_npy(path: Path, columns: Columns) -> Iterator[Batch]:
-    yield Batch(np.asarray(load(path)), pa.table({}), mapped=True)
+    return from_matrix(map_npy(path))
 
 
 def read_npz(path: Path, columns: Columns) -> Iterator[Batch]:
-    yield from_named_arrays(load(path), columns)
+    """Unpacked to a temporary folder, since the members of a zip file cannot be mapped."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ZipFile(path) as file:
+        arrays = {
+            name.removesuffix(".npy"): map_npy(Path(file.extract(name, folder)))
+            for name in file.namelist()
+        }
+    return from_named(arrays, columns)
 
 
-def from_named_arrays(arrays: Mapping[str, np.ndarray], columns: Columns) -> Batch:
-    """One matrix, and beside it the arrays that have one value per row."""
-    matrices = [name for name, array in arrays.items() if array.ndim == 2 and array.shape[1] > 1]
-    name = embedding_column(list(arrays), matrices, columns)
-    vectors = arrays[name]
-    table = {}
-    for key, array in arrays.items():
-        if key != name and array.shape in ((len(vectors),), (len(vectors), 1)):
-            table[key] = array.reshape(-1)
-        elif key != name and key.lower().rstrip("s") in ("label", "id", "split"):
-            raise PairmineError(f"{key!r} has shape {array.shape}, not ({len(vectors)},).")
-    return Batch(vectors, pa.table(table))
-
-
-def load(path: Path) -> Any:
-    """A mapped array from .npy, or a dict of arrays from .npz."""
-    try:
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except ValueError as error:
-        if "pickle" not in str(error) and "Python objects" not in str(error):
-            raise
+def map_npy(path: Path) -> Array:
+    with path.open("rb") as file:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        shape, fortran, dtype = read_header(file)
+        offset = file.tell()
+    if dtype.hasobject:
         raise PairmineError(
-            "it holds pickled objects or is not a numpy file, and pairmine never unpickles. "
+            f"{path.stem!r} holds pickled objects, and pairmine never unpickles. "
             "Save strings with array.astype(str), and embeddings with np.stack(rows)."
-        ) from error
+        )
+    mapping = map_file(path)
+    return Array(view(mapping, offset, shape, dtype, fortran), mapping)

@@ -1,0 +1,48 @@
+"""Which reader serves which file or folder."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pairmine.errors import PairmineError, listing
+from pairmine.outputs import kind_of
+from pairmine.store.batches import Batch
+from pairmine.store.columns import Columns
+from pairmine.store.readers import arrow, binary, clip_retrieval, numpy, tensors, text
+from pairmine.store.shards import read_shards
+from pairmine.store.tables import DELIMITED, JSON_LINES
+
+Reader = Callable[[Path, Columns], Iterator[Batch]]
+
+READERS: dict[str, Reader] = {
+    ".parquet": arrow.read_parquet,
+    **dict.fromkeys((".arrow", ".arrows", ".feather"), arrow.read_ipc),
+    ".npy": numpy.read_npy,
+    ".npz": numpy.read_npz,
+    **dict.fromkeys((".pt", ".pth"), tensors.read_torch),
+    ".safetensors": tensors.read_safetensors,
+    **dict.fromkeys(binary.VECS, binary.read_vecs),
+    **dict.fromkeys(binary.BINS, binary.read_bin),
+    **dict.fromkeys(DELIMITED, text.read_delimited),
+    **dict.fromkeys(JSON_LINES, text.read_json_lines),
+}
+
+
+def find_reader(path: Path) -> Reader | None:
+    if not path.is_dir():
+        return READERS.get(path.suffix.lower())
+    if kind_of(path):
+        return read_shards
+    if (path / "state.json").is_file() and (path / "dataset_info.json").is_file():
+        return arrow.read_hugging_face
+    if any((path / name).is_dir() for name in clip_retrieval.KINDS):
+        return clip_retrieval.read_clip_retrieval
+    return None
+
+
+def reader_for(path: Path) -> Reader:
+    if reader := find_reader(path):
+        return reader
+    raise PairmineError(
+        f"it is not a store and {'holds no' if path.is_dir() else 'is not a'} file of "
+        f"{listing(READERS, 30)}. For images, use `pairmine embed`."
+    )

@@ -1,0 +1,78 @@
+"""torch's .pt and safetensors."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+from zipfile import is_zipfile
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+
+from pairmine.errors import PairmineError
+from pairmine.store.batches import Batch
+from pairmine.store.columns import Columns
+from pairmine.store.mapping import map_file
+from pairmine.store.readers.matrices import BFLOAT16, Array, from_named
+
+SAFETENSORS_TYPES: dict[str, Any] = {
+    **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (2, 4, 8)},
+    **{"I8": "i1", "U8": "u1", "BOOL": "?", "BF16": BFLOAT16},
+}
+
+
+def to_numpy(values: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    return np.asarray(values)
+
+
+def read_torch(path: Path, columns: Columns) -> Iterator[Batch]:
+    """A matrix, a pair of it and its labels, or a dict of such arrays."""
+    try:
+        # This loader builds tensors and plain containers only, and runs no code from the file.
+        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
+    except UnpicklingError as error:
+        raise PairmineError(
+            "it holds objects other than tensors, lists and dicts, and pairmine never unpickles "
+            "those. Convert arrays with torch.from_numpy and save again."
+        ) from error
+    except (RuntimeError, KeyError, IndexError) as error:
+        raise ValueError(str(error).partition(". ")[0]) from error
+    if isinstance(saved, list | tuple) and [np.ndim(part) for part in saved[:3]] == [2, 1]:
+        saved = dict(zip(("embedding", "label"), saved, strict=True))
+    named = saved if isinstance(saved, Mapping) else {"embedding": saved}
+    return from_named({str(name): Array(_array(item)) for name, item in named.items()}, columns)
+
+
+def read_safetensors(path: Path, columns: Columns) -> Iterator[Batch]:
+    try:
+        safe_open(path, "numpy")  # checks the header against the file
+    except SafetensorError as error:
+        raise ValueError(str(error)) from error
+    # The library's own loader copies each tensor whole, and has no bfloat16 for numpy.
+    mapping = map_file(path)
+    start = 8 + int.from_bytes(mapping[:8].to_pybytes(), "little")
+    header = json.loads(mapping[8:start].to_pybytes())
+    header.pop("__metadata__", None)
+    arrays = {}
+    for name, entry in header.items():
+        if entry["dtype"] not in SAFETENSORS_TYPES:
+            raise PairmineError(f"{name!r} is of type {entry['dtype']}. Save it as float16.")
+        dtype, offset = SAFETENSORS_TYPES[entry["dtype"]], start + entry["data_offsets"][0]
+        arrays[name] = Array(np.ndarray(entry["shape"], dtype, mapping, offset), mapping)
+    return from_named(arrays, columns)
+
+
+def _array(item: Any) -> np.ndarray:
+    try:
+        if isinstance(item, list | tuple) and item and isinstance(item[0], torch.Tensor):
+            item = torch.cat(item) if item[0].ndim == 2 else torch.stack(item)
+        if isinstance(item, torch.Tensor) and item.dtype == torch.bfloat16:
+            return item.detach().view(torch.uint16).numpy().view(BFLOAT16)  # widened in pieces
+        return to_numpy(item)
+    except (RuntimeError, TypeError) as error:
+        raise PairmineError(f"{error}. Save one dense matrix of embeddings.") from error

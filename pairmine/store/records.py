@@ -1,0 +1,139 @@
+"""Arrow rows as `Batch`es: finding the embeddings among the columns, in whatever form."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairmine.errors import PairmineError, listing
+from pairmine.store.batches import Batch
+from pairmine.store.cells import parse_cells
+from pairmine.store.columns import Columns, embedding_column, is_text, match_column, role_column
+
+NUMBERED = re.compile(r"(\D*)(\d+)")
+FEWEST_NUMBERED = 8  # a shorter run, such as attr1 and attr2, is an embedding only if named
+
+
+def from_table(
+    table: pa.Table | pa.RecordBatch, columns: Columns, mapping: pa.Buffer | None = None
+) -> Iterator[Batch]:
+    """Split the rows into the matrix, without a copy where possible, and the other columns."""
+    for record in table.to_batches() if isinstance(table, pa.Table) else [table]:
+        if len(record):
+            names = embedding_names(record, columns)
+            others = _with_class_names(pa.Table.from_batches([record]).drop_columns(names))
+            yield replace(embeddings_in(record.select(names)), table=others, mapping=mapping)
+
+
+def embedding_names(record: pa.RecordBatch, columns: Columns) -> list[str]:
+    """The one column that holds the embeddings, or the numbered columns that hold a value each."""
+    names = record.schema.names
+    if len(set(names)) < len(names):
+        raise PairmineError(f"Some of the columns {listing(names, 30)} share a name. Rename them.")
+    if columns.embedding is not None:
+        if not match_column(names, columns.embedding):
+            named = _numbered_runs(names).get(columns.embedding.casefold().rstrip("_ "))
+            if named:
+                return named
+    elif name := role_column(names, "embedding", columns):
+        return [name]
+    candidates = [name for name in names if _looks_like_vectors(record[name])]
+    if columns.embedding is None and not candidates:
+        runs = [
+            run
+            for prefix, run in _numbered_runs(names).items()
+            if len(run) >= FEWEST_NUMBERED or prefix in ("", "emb", "embedding")
+        ]
+        if len(runs) == 1:
+            return runs[0]
+    return [embedding_column(names, candidates, columns)]
+
+
+def embeddings_in(record: pa.RecordBatch) -> Batch:
+    """The rows of the columns that `embedding_names` chose."""
+    if record.num_columns == 1:
+        return from_lists(record[0])
+    values = []
+    for name, column in zip(record.schema.names, record.columns, strict=True):
+        try:
+            if is_text(column.type):
+                column = pc.if_else(pc.equal(column, ""), None, column).cast(pa.float64())
+            values.append(column.to_numpy(zero_copy_only=False))
+        except pa.ArrowInvalid as error:
+            raise PairmineError(
+                f"The column {name!r} must hold numbers ({error}). Write them as in 0.25."
+            ) from error
+    return Batch(np.stack(values, axis=1), pa.table({}))
+
+
+def from_lists(lists: pa.Array, width: int | None = None) -> Batch:
+    """Rows of `width` values, by default the commonest length. Other rows become faults."""
+    unreadable: dict[int, str] = {}
+    if is_text(lists.type) or lists.type in (pa.null(), pa.list_(pa.null())):
+        lists, unreadable = parse_cells(lists.to_pylist())
+    if not _holds_vectors(lists.type):
+        raise PairmineError(
+            f"The embedding column holds {lists.type}, not flat lists of numbers. "
+            "Name the right one with --embedding-column."
+        )
+    lists = getattr(lists, "storage", lists)
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    width = width or int(np.bincount(lengths, minlength=2)[1:].argmax() + 1)
+    good = lengths == width
+    if good.all():
+        values = lists.flatten().to_numpy(zero_copy_only=False)
+        return Batch(values.reshape(-1, width), pa.table({}))
+    values = lists.filter(good).flatten().to_numpy(zero_copy_only=False)
+    vectors = np.zeros((len(lists), width), values.dtype)
+    vectors[good] = values.reshape(-1, width)
+    faults = {
+        row: f"has {lengths[row]} values, not {width}" if lengths[row] else "is null or empty"
+        for row in np.flatnonzero(~good).tolist()
+    }
+    return Batch(vectors, pa.table({}), faults | unreadable, ragged=lists)
+
+
+def _holds_vectors(kind: pa.DataType) -> bool:
+    if sum(size > 1 for size in getattr(kind, "shape", ())) > 1:  # a tensor of, say, patches
+        return False
+    kind = getattr(kind, "storage_type", kind)
+    is_list = pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list
+    return any(test(kind) for test in is_list) and (
+        pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)
+    )
+
+
+def _looks_like_vectors(column: pa.Array) -> bool:
+    if not is_text(column.type):
+        return _holds_vectors(column.type)
+    return any(re.match(r"\[\s*(np\.|-?\d*\.\d)", cell or "") for cell in column[:8].to_pylist())
+
+
+def _numbered_runs(names: list[str]) -> dict[str, list[str]]:
+    """Columns such as `emb_0`, `emb_1`, ..., by their prefix and in order."""
+    found: dict[str, dict[int, str]] = defaultdict(dict)
+    for name in names:
+        if match := NUMBERED.fullmatch(name):
+            found[match[1].casefold().rstrip("_ ")][int(match[2])] = name
+    return {
+        prefix: [run[number] for number in sorted(run)]
+        for prefix, run in found.items()
+        if 1 < len(run) == max(run) - min(run) + 1
+    }
+
+
+def _with_class_names(table: pa.Table) -> pa.Table:
+    """Replace Hugging Face's class numbers by their names, and its -1 by null."""
+    described = json.loads((table.schema.metadata or {}).get(b"huggingface", b"{}"))
+    for name, feature in described.get("info", {}).get("features", {}).items():
+        is_class = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        if is_class and name in table.column_names and pa.types.is_integer(table[name].type):
+            numbers = pc.if_else(pc.less(table[name], 0), None, table[name])
+            names = pa.array(feature["names"], pa.string()).take(numbers)
+            table = table.set_column(table.column_names.index(name), name, names)
+    return table.replace_schema_metadata()

@@ -1,0 +1,123 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from pairmine.errors import PairmineError
+from pairmine.outputs import check_inputs, kind_of, read_manifest, staged, write_manifest
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(path, kind="store", text="old", **options):
+    with staged(path, kind, **options) as folder:
+        (folder / "parts").mkdir()
+        (folder / "parts" / "a").write_text(text)
+        write_manifest(folder, kind, {"text": text})
+
+
+def names():
+    return sorted(path.name for path in Path().iterdir())
+
+
+def test_replaced_only_when_told_to():
+    write("out")
+    with pytest.raises(PairmineError, match="--overwrite"):
+        write("out", text="new")
+    write("out", text="new", overwrite=True)
+    assert read_manifest("out", "store")["text"] == Path("out/parts/a").read_text() == "new"
+    assert names() == ["out"]
+
+
+def test_an_empty_folder_and_missing_parents_are_fine():
+    Path("empty").mkdir()
+    write("empty")
+    write("a/b/c")
+    assert kind_of("empty") == kind_of("a/b/c") == "store"
+
+
+def test_an_interruption_leaves_the_old_output():
+    write("out")
+    with pytest.raises(KeyboardInterrupt), staged("out", "store", overwrite=True) as folder:
+        (folder / "half").touch()
+        raise KeyboardInterrupt
+    assert (names(), Path("out/parts/a").read_text()) == (["out"], "old")
+
+
+def test_a_failed_swap_restores_the_old_output(monkeypatch):
+    def fail(*args):
+        raise OSError("disk error")
+
+    write("out")
+    monkeypatch.setattr(Path, "replace", fail)
+    with pytest.raises(OSError, match="disk error"):
+        write("out", text="new", overwrite=True)
+    assert (names(), Path("out/parts/a").read_text()) == (["out"], "old")
+
+
+def test_a_file_that_appears_meanwhile_is_kept():
+    with pytest.raises(PairmineError, match="exists"), staged("a.txt", None) as file:
+        file.write_text("ours")
+        Path("a.txt").write_text("theirs")
+    assert Path("a.txt").read_text() == "theirs"
+
+
+@pytest.mark.parametrize("foreign", ["notes", "parts/notes", "index/notes", "index/0f/notes"])
+def test_overwriting_spares_what_pairmine_did_not_write(foreign):
+    write("out")
+    write("out/index/0f", "index")
+    Path("out", foreign).touch()
+    with pytest.raises(PairmineError, match=f"also holds '{foreign}',"):
+        write("out", overwrite=True)
+    Path("out", foreign).unlink()
+    write("out", overwrite=True)
+    assert not Path("out/index").exists()
+
+
+@pytest.mark.parametrize("manifest", ['{"name": "app"}', '["pairmine"]', "not JSON"])
+def test_another_programs_folder_is_never_replaced(manifest):
+    Path("out").mkdir()
+    Path("out/manifest.json").write_text(manifest)
+    with pytest.raises(PairmineError, match="is not a store"):
+        write("out", overwrite=True)
+    assert Path("out/manifest.json").read_text() == manifest
+
+
+def test_one_kind_never_replaces_another():
+    write("model", "model")
+    Path("file").touch()
+    for path in ("model", "file", "file/inside", ".", ".."):
+        with pytest.raises(PairmineError, match="Choose a"):
+            write(path, overwrite=True)
+    with pytest.raises(PairmineError, match="is not a file"), staged("model", None, True):
+        pass
+    assert (names(), kind_of("model")) == (["file", "model"], "model")
+
+
+def test_an_output_never_replaces_its_input():
+    write("out")
+    Path("link").symlink_to("out")
+    for source in ("out", "out/parts/a", "link", "./link/../out"):
+        with pytest.raises(PairmineError, match="which is an input"):
+            write("out", overwrite=True, inputs=[source])
+    check_inputs("out", ["out2", "."])
+
+
+def test_a_manifest_that_cannot_be_used_says_why():
+    write("out")
+    file = Path("out/manifest.json")
+    good = json.loads(file.read_text())
+    causes = {
+        "format version 99.*Upgrade": json.dumps(good | {"format_version": 99}),
+        "Expected a store, but out is a model": json.dumps(good | {"pairmine": "model"}),
+        "lacks 'parts/b'": json.dumps(good | {"contents": ["parts/b"]}),
+        "is damaged": json.dumps(good)[:-5],
+        "lacks its version": '{"pairmine": "store"}',
+    }
+    for cause, text in causes.items():
+        file.write_text(text)
+        with pytest.raises(PairmineError, match=cause):
+            read_manifest("out", "store")
