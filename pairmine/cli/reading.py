@@ -7,7 +7,10 @@ from typer import Option
 
 
 def reading(
-    labels: Annotated[Path | None, Option(help="A separate file of labels and attributes.")] = None,
+    labels: Annotated[
+        Path | None,
+        Option(help="A table, .npy or .txt of labels and attributes, joined by id or position."),
+    ] = None,
     embedding_column: Annotated[
         str | None, Option("--embedding-column", "--embedding", help="Default: embedding.")
     ] = None,
@@ -19,7 +22,7 @@ def reading(
     ] = None,
     split_column: Annotated[str | None, Option(help="Default: split, if present.")] = None,
     skip_invalid: Annotated[
-        bool, Option("--skip-invalid", help="Leave out null, zero, NaN and ragged rows.")
+        bool, Option("--skip-invalid", help="Leave out null, zero, NaN, ragged and unmatched rows.")
     ] = False,
 ) -> dict[str, Any]:
     return dict(locals())

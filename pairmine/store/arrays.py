@@ -90,7 +90,7 @@ def _batches(X: Any, columns: Columns) -> Iterable[Batch]:
             isinstance(X, list | tuple)
             or getattr(getattr(X, "dtype", None), "name", "") == "object"
         ):
-            rows = [None if row is None else to_numpy(row) for row in X]
+            rows: list[Any] = [None if row is None else to_numpy(row) for row in X]
             X = rows if len({np.shape(row) for row in rows}) == 1 else pa.array(rows)
     except (pa.ArrowException, TypeError) as error:
         raise PairmineError(

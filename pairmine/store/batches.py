@@ -11,7 +11,7 @@ from pairmine.store.mapping import drop_pages
 
 MAX_WIDTH = 16_384
 PIECE_BYTES = 4 << 20
-RESIDENT_BYTES = 128 << 20
+RESIDENT_BYTES = 64 << 20
 FLOATS = (np.float16, np.float32, np.float64)
 
 

@@ -83,18 +83,26 @@ def _of_width(batch: Batch, width: int) -> Batch:
 
 def find_faults(vectors: np.ndarray) -> dict[int, str]:
     """Every row that has no direction, with the reason."""
-    integer = f"int{vectors.itemsize * 8}"
-    infinity = np.array(np.inf, vectors.dtype).view(integer)
     faults = {}
-    step = max(1, (1 << 17) // vectors.shape[1])
-    for start in range(0, len(vectors), step):
-        # Without its sign, a float's bits order as its magnitude does, and NaN sorts above
-        # infinity. Integers are quick in numpy where float16 is not.
-        rows = vectors[start : start + step].view(integer)
-        peaks = (rows & np.iinfo(rows.dtype).max).max(axis=1)
-        for row in np.flatnonzero((peaks == 0) | (peaks >= infinity)).tolist():
-            faults[start + row] = "holds NaN or infinity" if peaks[row] else "is all zeros"
+    for span in piece_spans(len(vectors), vectors[:1].nbytes):
+        for row in (np.flatnonzero(~_surely_valid(vectors[span])) + span.start).tolist():
+            if not np.isfinite(vectors[row]).all():
+                faults[row] = "holds NaN or infinity"
+            elif not vectors[row].any():
+                faults[row] = "is all zeros"
     return faults
+
+
+def _surely_valid(rows: np.ndarray) -> np.ndarray:
+    """One quick pass. It also doubts rows whose squares overflow or vanish."""
+    if rows.dtype == np.float16:
+        # Arithmetic in float16 is slow. Without its sign, a float's bits order as its magnitude
+        # does, and NaN sorts above infinity, 0x7C00.
+        peaks = (rows.view(np.int16) & 0x7FFF).max(axis=1)
+        return (peaks > 0) & (peaks < 0x7C00)
+    with np.errstate(all="ignore"):
+        squares = np.vecdot(rows, rows)
+    return (squares > 0) & (squares < np.inf)
 
 
 class Digest:

@@ -74,7 +74,7 @@ def assign_roles(table: pa.Table, columns: Columns) -> pa.Table:
         for role in ROLES
     }
     roles = {role: name for role, name in found.items() if name is not None}
-    result = {}
+    result: dict[str, pa.ChunkedArray] = {}
     for name, column in zip(names, table.columns, strict=True):
         result |= {role: _plain(column, role) for role in roles if roles[role] == name}
         if name not in roles.values():

@@ -34,16 +34,19 @@ def read_rows(file: TextIO) -> Iterator[list[str]]:
     kept = [place for place, name in enumerate(names) if name]
     unnamed = [place for place, name in enumerate(names) if not name]
     yield [names[place] for place in kept]
+    line, row = start, header
     for line, row in rows:
         if row == header or (len(header) > 1 and not any(row)):
             continue
         if len(row) <= kept[-1] or any(row[len(names) :]) or any(_cells(row, unnamed)):
             raise PairmineError(
-                f"the {len(row)} cells of line {line} do not fit the header on line {start} "
-                f"({listing(header, 6)}). Name every column, remove notes and totals, and put "
-                f"quotes around cells that hold {delimiter!r}."
+                f"line {line} ({listing((cell[:20] for cell in row), 6)}) does not fit the header "
+                f"on line {start} ({listing(header, 6)}). Keep one header that names every column, "
+                f"remove notes, and put quotes around cells that hold {delimiter!r}."
             )
         yield _cells(row, kept) if unnamed else row[: len(names)]
+    if len(kept) > 1 and row[0].casefold() in ("total", "grand total"):
+        raise PairmineError(f"line {line} is a total, not an example. Remove it.")
 
 
 def _cells(row: list[str], places: Iterable[int]) -> list[str]:

@@ -1,16 +1,22 @@
 """Checked batches as one `Store`."""
 
+import logging
 import tempfile
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from pairmine.errors import listing
 from pairmine.store.batches import Batch
-from pairmine.store.columns import stack_tables
+from pairmine.store.columns import is_text, stack_tables
 from pairmine.store.store import Store
 from pairmine.store.vectors import Vectors
+
+log = logging.getLogger("pairmine")
 
 SPILL_BYTES = 256 << 20
 SMALL_BYTES = 16 << 20
@@ -59,4 +65,16 @@ def gather(batches: Iterable[Batch], *, copy: bool = True) -> Store:
         else part
         for part in parts
     ]
-    return Store(Vectors(chunks, np.delete(np.arange(count), faulty)), stack_tables(tables))
+    metadata = stack_tables(tables)
+    if "label" in metadata.column_names and is_text(metadata["label"].type):
+        _warn_of_lookalikes(metadata["label"].unique().drop_null().to_pylist())
+    return Store(Vectors(chunks, np.delete(np.arange(count), faulty)), metadata)
+
+
+def _warn_of_lookalikes(classes: list[str]) -> None:
+    """They are not merged, since "a" and "A" may well be two classes."""
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[unicodedata.normalize("NFKC", name).casefold().strip(" .\t\0")].append(name)
+    if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
+        log.warning("These labels look alike, but count as different classes: %s.", listing(alike))

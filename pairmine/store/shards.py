@@ -1,7 +1,9 @@
 """pairmine's own format: uncompressed Arrow IPC shards and a manifest."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,7 @@ def write_store(
     encoder: dict[str, Any] | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write checked batches as a store, holding one shard in memory."""
+    """Write checked batches as a store, holding two shards in memory."""
     with staged(path, "store", overwrite) as folder:
         write_manifest(
             folder, "store", write_shards(batches, folder, Digest()) | {"encoder": encoder}
@@ -39,16 +41,16 @@ def write_shards(
     """Write shards numbered from `first`, and return the manifest's fields for them."""
     shards: list[dict[str, Any]] = []
     schemas = []
-    for number, shard in enumerate(_shard_sized(batches, digest), first):
-        table, name = shard.to_table(), f"shard-{number:05d}.arrow"
-        with (
-            pa.OSFile(str(folder / name), "wb") as file,
-            pa.ipc.new_file(file, table.schema) as out,
-        ):
-            out.write_table(table)
-        shards.append({"file": name, "rows": len(shard), "skipped": sorted(shard.faults)})
-        schemas.append(shard.table.schema.empty_table())
-        stack_tables(schemas)  # what cannot be opened must not be written
+    with ThreadPoolExecutor(1) as writer:  # writes one shard while the next is read
+        writing = writer.submit(lambda: None)
+        for number, shard in enumerate(_shard_sized(batches, digest), first):
+            name = f"shard-{number:05d}.arrow"
+            shards.append({"file": name, "rows": len(shard), "skipped": sorted(shard.faults)})
+            schemas.append(shard.table.schema.empty_table())
+            stack_tables(schemas)  # what cannot be opened must not be written
+            writing.result()
+            writing = writer.submit(_write_shard, shard.to_table(), folder / name)
+        writing.result()
     if not shards:
         raise PairmineError("There are no rows to write. Check the input.")
     hashes = {"digest": str(digest), "digest_checkpoint": digest.checkpoint}
@@ -71,12 +73,18 @@ def read_shards(path: Path, columns: Columns) -> Iterator[Batch]:
         yield replace(batch, faults=faults, checked=columns.embedding is None)
 
 
+def _write_shard(table: pa.Table, path: Path) -> None:
+    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as out:
+        out.write_table(table)
+
+
 def _shard_sized(batches: Iterable[Batch], digest: Digest) -> Iterator[Batch]:
-    """Runs of rows of one type. Each is a view of the same buffer, valid until the next."""
-    buffer = np.empty(SHARD_BYTES, np.uint8)  # reused, since fresh pages cost as much as the copy
+    """Runs of rows of one type. Each is overwritten once the run after the next is asked for."""
+    # Reused, since fresh pages cost as much as the copy.
+    buffers = cycle(np.empty((2, SHARD_BYTES), np.uint8))
     tables: list[pa.Table] = []
     faults: dict[int, str] = {}
-    room, rows, size = buffer.reshape(-1, 1), 0, 0
+    room, rows, size = np.empty((0, 0)), 0, 0
     for piece in (piece for batch in batches for piece in batch.pieces()):
         vectors, cost = piece.vectors, piece.vectors.nbytes + piece.table.nbytes
         if rows and (size + cost > SHARD_BYTES or vectors.dtype != room.dtype):
@@ -84,7 +92,7 @@ def _shard_sized(batches: Iterable[Batch], digest: Digest) -> Iterator[Batch]:
             tables, faults, rows, size = [], {}, 0, 0
         if not rows:
             shape = (SHARD_BYTES // vectors[0].nbytes, vectors.shape[1])
-            room = np.ndarray(shape, vectors.dtype, buffer)
+            room = np.ndarray(shape, vectors.dtype, next(buffers))
         room[rows : rows + len(piece)] = vectors
         digest.update(room[rows : rows + len(piece)])
         tables.append(piece.table)

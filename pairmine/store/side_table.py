@@ -21,8 +21,13 @@ from pairmine.store.tables import open_text, read_table, reading, typed
 log = logging.getLogger("pairmine")
 
 
-def attach(batches: Iterable[Batch], path: Path, columns: Columns) -> Iterator[Batch]:
-    """Add the file's columns to the rows: by id if both sides have ids, or else by position."""
+def attach(
+    batches: Iterable[Batch], path: Path, columns: Columns, ordered: bool
+) -> Iterator[Batch]:
+    """Add the file's columns to the rows: by id if both sides have ids, or else by position.
+
+    `ordered` says that the rows come in an order that the user can be expected to know.
+    """
     side = _read(path)
     batches = filter(len, batches)
     if (first := next(batches, None)) is None:
@@ -35,6 +40,11 @@ def attach(batches: Iterable[Batch], path: Path, columns: Columns) -> Iterator[B
         keys = side[theirs]
         side = side if theirs != ours and theirs == columns.id else side.drop_columns(theirs)
         matched = _by_id(batches, ours, keys, side, path)
+    elif not ordered and not match_column(side.column_names, "split"):
+        raise PairmineError(
+            f"{path} has no ids to join by, and a folder does not say which split comes first. "
+            "Give `pairmine import` the files in the order of the labels."
+        )
     else:
         if ours:
             log.warning("%s has no id column, so it is joined by position.", path)

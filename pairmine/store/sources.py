@@ -39,7 +39,8 @@ def open(
     columns = Columns(embedding_column, label_column, id_column, split_column)
     paths, side = _paths(data), _paths(labels or [])
     sources = find_sources(paths, ignore=side)
-    rows = _checked(readers.read(sources, columns), side, Checker(columns, skip_invalid))
+    rows = _joined(readers.read(sources, columns), side, columns, paths, sources)
+    rows = _checked(rows, Checker(columns, skip_invalid))
     own = len(sources) == 1 and kind_of(sources[0].path) and embedding_column is None
     store = gather(rows, copy=not own)
     if own:
@@ -76,7 +77,8 @@ def import_data(
     if kind_of(target) == "store" and not (append or overwrite):
         raise PairmineError(f"The store {target} exists already. Pass --append or --overwrite.")
     checker = Checker(columns, skip_invalid, earlier.width if earlier else None)
-    rows = _checked(streamed(readers.read(sources, columns)), side, checker)
+    rows = _joined(streamed(readers.read(sources, columns)), side, columns, paths, sources)
+    rows = _checked(rows, checker)
     if earlier:
         append_store(rows, target, _encoder([Source(target), *sources]))
     else:
@@ -92,9 +94,19 @@ def _inputs(paths: list[Path], sources: list[Source]) -> tuple[Path, ...]:
     return tuple(path.resolve() for path in (*paths, *(source.path for source in sources)))
 
 
-def _checked(batches: Iterable[Batch], side: list[Path], checker: Checker) -> Iterator[Batch]:
-    for path in side:
-        batches = attach(batches, path, checker.columns)
+def _joined(
+    batches: Iterator[Batch],
+    side: list[Path],
+    columns: Columns,
+    paths: list[Path],
+    sources: list[Source],
+) -> Iterator[Batch]:
+    # A folder lists test before train, and a file of labels usually does the opposite.
+    ordered = len({source.fields.get("split") for source in sources}) <= len(paths)
+    return attach(batches, side[0], columns, ordered) if side else batches
+
+
+def _checked(batches: Iterable[Batch], checker: Checker) -> Iterator[Batch]:
     with track("Reading rows") as advance:
         for batch in checker.check(batches):
             yield batch

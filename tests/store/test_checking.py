@@ -81,3 +81,11 @@ def test_digest_ignores_batches_and_layout_but_no_value():
         changed = X.copy()
         changed[row, 0] += 1
         assert digest_of([changed]) != expected
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_only_rows_without_a_direction_are_invalid(dtype):
+    limits = np.finfo(dtype)
+    values = [limits.max, np.nan, limits.smallest_subnormal, -np.inf, -limits.max, -0.0]
+    X = np.array([[0, value] for value in values], dtype)
+    assert as_store(X, skip_invalid=True).rows.tolist() == [0, 2, 4]

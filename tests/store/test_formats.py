@@ -218,7 +218,8 @@ def test_torch_and_safetensors(X, y, dtype):
     expected = tensor.float().numpy()
     saves = [
         (tensor.clone().requires_grad_(), None),
-        ({"features": tensor, "labels": y}, y),
+        ({"features": tensor, "labels": y, "notes": [[1], []], "config": {"a": 1}}, y),
+        ({f"{k}.jpg": row for k, row in enumerate(tensor)}, None),
         ((tensor, numbers), numbers.tolist()),
         (list(tensor), None),
         (list(tensor.split(5)), None),

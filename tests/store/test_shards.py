@@ -43,6 +43,16 @@ def test_shards_are_plain_arrow_files(table, X, monkeypatch):
     np.testing.assert_array_equal(store.select(np.array([11, 0, 5])).to_numpy(), X[[11, 0, 5]])
 
 
+def test_a_failed_write_leaves_nothing(X, monkeypatch):
+    def fail(table, path):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(shards, "_write_shard", fail)
+    with pytest.raises(OSError, match="No space"):
+        shards.write_store([Batch(X, pa.table({}))], "store")
+    assert not list(Path().iterdir())
+
+
 def test_large_decoded_input_moves_to_a_file(table, X, monkeypatch):
     monkeypatch.setattr(gathering, "SPILL_BYTES", 100)
     pq.write_table(table, "a.parquet")

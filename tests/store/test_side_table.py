@@ -109,3 +109,14 @@ def test_a_store_can_be_relabelled(table, caplog):
     assert (after.digest, after.fingerprint != before.fingerprint) == (before.digest, True)
     assert "replace the data's own" in caplog.text
     assert "joined by position" in caplog.text
+
+
+def test_position_is_trusted_only_in_an_order_that_the_user_gave(X, y):
+    Path("data").mkdir()
+    files = ["data/X_train.npy", "data/X_test.npy"]
+    for file, rows in zip(files, (X[:8], X[8:]), strict=True):
+        np.save(file, rows)
+    np.save("l.npy", y)
+    with pytest.raises(PairmineError, match="which split comes first"):
+        pairmine.open("data", labels="l.npy")
+    assert pairmine.open(files, labels="l.npy").split("test").column("label").to_pylist() == y[8:]

@@ -38,8 +38,9 @@ def test_each_way_of_saving_gives_the_clean_table(text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("id,label\n1,a\n2,b,c\n3,d\n", "line 3 do not fit the header on line 1"),
+        ("id,label\n1,a\n2,b,c\n3,d\n", "line 3 .* does not fit the header on line 1"),
         ("id,label\n1,a\n2,b\nTotal: 2\n", "line 4"),
+        ("id,n\n1,5\n2,6\nTotal,11\n", "line 4 is a total"),
         ('id,label\n1,"a\n2,b\n', "quotes"),
         ("id,label,label\n1,a,b\n", "several columns are called 'label'"),
         ("id,label\n1,café\n".encode("cp1252"), "UTF-8"),
@@ -134,3 +135,9 @@ def test_json_lines_keep_text_and_late_keys(X, monkeypatch):
 def test_a_bad_json_line_is_named():
     with pytest.raises(PairmineError, match="line 2 is not a JSON object"):
         pairmine.open(saved('{"embedding": [1]}\n[1]\n', "a.jsonl"))
+
+
+def test_labels_that_look_alike_are_kept_apart_and_named(caplog):
+    store = pairmine.open(saved("label,embedding\ncat,1 2\nCat,2 1\ndog,1 1\n"))
+    assert store.classes.tolist() == ["Cat", "cat", "dog"]
+    assert "different classes: 'cat', 'Cat'." in caplog.text

@@ -89,7 +89,7 @@ def _walk(folder: Path, fields: dict[str, str | int | None]) -> Iterator[Source]
     described = folder / "dataset_dict.json"
     if described.is_file():
         with reading(described):
-            names = json.loads(described.read_bytes())["splits"]
+            names = json.loads(described.read_bytes()).get("splits", [])
         yield from (Source(folder / name, fields | {"split": name}) for name in names)
         return
     for entry in sorted(folder.glob("[!._]*"), key=natural_key):

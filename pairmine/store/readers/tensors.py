@@ -31,7 +31,7 @@ def to_numpy(values: Any) -> np.ndarray:
 
 
 def read_torch(path: Path, columns: Columns) -> Iterator[Batch]:
-    """A matrix, a pair of it and its labels, or a dict of such arrays."""
+    """A matrix, a pair of it and its labels, a dict of such arrays, or a dict from id to row."""
     try:
         # This loader builds tensors and plain containers only, and runs no code from the file.
         saved = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
@@ -42,10 +42,13 @@ def read_torch(path: Path, columns: Columns) -> Iterator[Batch]:
         ) from error
     except (RuntimeError, KeyError, IndexError) as error:
         raise ValueError(str(error).partition(". ")[0]) from error
-    if isinstance(saved, list | tuple) and [np.ndim(part) for part in saved[:3]] == [2, 1]:
+    if isinstance(saved, list | tuple) and [_array(part).ndim for part in saved[:3]] == [2, 1]:
         saved = dict(zip(("embedding", "label"), saved, strict=True))
     named = saved if isinstance(saved, Mapping) else {"embedding": saved}
-    return from_named({str(name): Array(_array(item)) for name, item in named.items()}, columns)
+    arrays = {str(name): _array(item) for name, item in named.items()}
+    if len(arrays) > 2 and all(a.ndim == 1 and a.dtype.kind in "fV" for a in arrays.values()):
+        arrays = {"id": np.array(list(arrays)), "embedding": np.stack(list(arrays.values()))}
+    return from_named({name: Array(array) for name, array in arrays.items()}, columns)
 
 
 def read_safetensors(path: Path, columns: Columns) -> Iterator[Batch]:
@@ -74,5 +77,7 @@ def _array(item: Any) -> np.ndarray:
         if isinstance(item, torch.Tensor) and item.dtype == torch.bfloat16:
             return item.detach().view(torch.uint16).numpy().view(BFLOAT16)  # widened in pieces
         return to_numpy(item)
+    except ValueError:  # a ragged list, which matters only if it is given a role
+        return np.array(None)
     except (RuntimeError, TypeError) as error:
         raise PairmineError(f"{error}. Save one dense matrix of embeddings.") from error
