@@ -1,11 +1,14 @@
 """A loaded model, and the record that identifies its embedding space."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+from PIL import Image
 from platformdirs import user_cache_path
 
 from pairmine.encode.names import LOCAL, resolve
@@ -26,19 +29,10 @@ class Encoder:
 def load_encoder(name: PathLike, image_size: int | None = None) -> Encoder:
     if image_size is not None and image_size < 1:
         raise PairmineError(f"--image-size must be a number of pixels, not {image_size}.")
-    try:
+    with loading(f"the model {name}"):
         library, source = resolve(str(name))
         towers = LOADERS[library](source, image_size)
-    except PairmineError:
-        raise
-    except ImportError as error:
-        raise missing_library(error) from error
-    except Exception as error:  # the libraries share no type of error for a failed load
-        cause = str(error).strip().partition("\n")[0]
-        raise PairmineError(
-            f"Cannot load the model {name} ({cause}). Check the name and the connection, or give "
-            "a folder that holds its configuration and weights."
-        ) from error
+    _try_out(towers, name)
     is_local = source.startswith(LOCAL)
     record = {"model": LOCAL_FOLDER if is_local else source, **towers.space}
     if is_local:
@@ -70,15 +64,34 @@ def differences(one: dict[str, Any], other: dict[str, Any]) -> str:
     return " and ".join(key for key in one if key != "model" and one[key] != other.get(key))
 
 
-def missing_library(error: ImportError) -> PairmineError:
-    return PairmineError(
-        f"This model needs a library that is not installed ({error}). "
-        "Run: pip install 'pairmine[transformers]'"
-    )
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """Turn a failure to load into one message. The libraries share no type of error for it."""
+    try:
+        yield
+    except PairmineError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        remedy = "Check the name and the connection, or give a folder with all the model's files."
+        if isinstance(error, ImportError):
+            remedy = "Run: pip install 'pairmine[transformers]'"
+        raise PairmineError(f"Cannot load {what} ({cause}). {remedy}") from error
 
 
 def cache_folder() -> Path:
     return user_cache_path("pairmine")
+
+
+def _try_out(towers: Towers, name: PathLike) -> None:
+    remedy = "Choose another model, or an --image-size that is a multiple of its patch size."
+    try:
+        with torch.no_grad():
+            output = towers.image(towers.preprocess(Image.new("RGB", (64, 64)))[None])
+    except Exception as error:  # timm asserts, torch raises, and other outputs lack fields
+        raise PairmineError(f"{name} cannot encode an image ({error}). {remedy}") from error
+    if output.ndim != 2:
+        raise PairmineError(f"{name} gives no single vector for an image. Choose another model.")
 
 
 def _whereabouts(record: dict[str, Any]) -> Path:

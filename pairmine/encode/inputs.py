@@ -80,6 +80,4 @@ def _open(data: Any, options: dict[str, Any]) -> Store:
             raise PairmineError(f"{data} does not exist. Check the path.")
         option = misplaced[0].replace("_", "-")
         raise PairmineError(f"--{option} is for images, but the data is not. Leave it out.")
-    if options and not isinstance(data, PathLike):
-        raise PairmineError(f"{next(iter(options))} is for data given as a path. Leave it out.")
-    return open_store(data, **options) if options else as_store(data)
+    return (open_store if isinstance(data, PathLike) else as_store)(data, **options)

@@ -19,6 +19,7 @@ SHORT_NAMES = {
 }
 HUB, LOCAL = "hf-hub:", "local-dir:"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
+CONFIGS = (OPEN_CLIP_CONFIG, "config.json")
 
 
 def resolve(name: str) -> tuple[str, str]:
@@ -30,9 +31,7 @@ def resolve(name: str) -> tuple[str, str]:
     import timm
 
     name = SHORT_NAMES.get(name.lower(), name)
-    if name.startswith((LOCAL, "/", ".", "~")) or Path(name, "config.json").is_file():
-        return _local(name)
-    if Path(name, OPEN_CLIP_CONFIG).is_file():
+    if name.startswith((LOCAL, "/", ".", "~")) or any(Path(name, c).is_file() for c in CONFIGS):
         return _local(name)
     clips = _open_clip_repositories()
     architecture, _, tag = name.replace("/", ":").partition(":")
@@ -84,7 +83,7 @@ def _with_tag(name: str) -> str:
 
 def _local(name: str) -> tuple[str, str]:
     folder = Path(name.removeprefix(LOCAL)).expanduser().resolve()
-    for config in (folder / OPEN_CLIP_CONFIG, folder / "config.json"):
+    for config in (folder / file for file in CONFIGS):
         if config.is_file():
             return _library(config), f"{LOCAL}{folder}"
     raise PairmineError(

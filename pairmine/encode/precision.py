@@ -34,7 +34,8 @@ class Inference:
         self.untried = fast_types(device) if precision == "auto" else []
         self.low: Callable[[Tensor], Tensor] | None = None
         self.batches = 0
-        self.description = "float32"
+        self.verdict = ""  # of the trial
+        self.description = "float32"  # of what has been returned so far
 
     @torch.inference_mode()
     def __call__(self, pixels: Tensor) -> Tensor:
@@ -49,9 +50,12 @@ class Inference:
         if vectors.isfinite().all() and (
             not is_audited or _agreement(vectors[:1], self._exact(pixels[:1])) >= MIN_COSINE
         ):
+            self.description = self.verdict
             return vectors
         log.warning("Low precision strayed from float32, so the other images use float32.")
-        self.low, self.description = None, f"{self.description}, then float32 once it strayed"
+        self.low = None
+        if self.description == self.verdict:
+            self.description += ", then float32 once it strayed"
         return self._exact(pixels)
 
     def _exact(self, pixels: Tensor) -> Tensor:
@@ -70,7 +74,7 @@ class Inference:
             if cosine >= MIN_COSINE and seconds * MIN_SPEEDUP <= exact_seconds:
                 name = str(dtype).removeprefix("torch.")
                 self.low = low
-                self.description = f"{name} (cosine to float32 {cosine:.4f} or more in the trial)"
+                self.verdict = f"{name} (cosine to float32 {cosine:.4f} or more in the trial)"
                 break
         return exact
 

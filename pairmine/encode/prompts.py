@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import normalize
 
 from pairmine.devices import spans
-from pairmine.encode.encoder import Encoder, missing_library
+from pairmine.encode.encoder import Encoder, loading
 from pairmine.errors import PairmineError, listing
 from pairmine.outputs import PathLike
 from pairmine.store.columns import require_column
@@ -51,13 +51,8 @@ def embed_prompts(encoder: Encoder, prompts: Mapping[str, list[str]]) -> torch.T
             "embed the images with CLIP or SigLIP."
         )
     texts = [text for group in prompts.values() for text in group]
-    try:
-        with torch.no_grad():
-            parts = [
-                encoder.towers.text(texts[span]) for span in spans(len(texts), PROMPTS_AT_ONCE)
-            ]
-    except ImportError as error:
-        raise missing_library(error) from error
+    with loading(f"the tokenizer of {encoder.record['model']}"), torch.no_grad():
+        parts = [encoder.towers.text(texts[span]) for span in spans(len(texts), PROMPTS_AT_ONCE)]
     groups = normalize(torch.cat(parts)).split([len(group) for group in prompts.values()])
     return normalize(torch.stack([group.mean(dim=0) for group in groups]))
 

@@ -11,7 +11,7 @@ from pairmine.encode.inputs import RecordedEncoder, as_embeddings
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError
 from pairmine.eval.cosine import CosineRule
-from pairmine.outputs import PathLike, check_target, staged
+from pairmine.outputs import PathLike, check_inputs, check_target, staged
 from pairmine.projection import Debiaser, as_debiaser
 
 
@@ -36,6 +36,7 @@ def predict(
             f"Predictions are written as Parquet, so {output} must end in .parquet."
         )
     check_target(output, None, overwrite)
+    check_inputs(output, [data] if isinstance(data, PathLike) else [])
     debiaser = as_debiaser(model)
     classifier, recorded = (
         debiaser.model_.classifier,
@@ -46,7 +47,7 @@ def predict(
     store = as_embeddings(data, encoder=recorded, split=split, **options).split(split)
     classes, ids = pa.array(debiaser.classes_), store.ids
     best = debiaser.stream(store, lambda unit: classifier.logits(unit).softmax(dim=1).max(dim=1))
-    with staged(output, None, overwrite) as file:
+    with staged(output, None, overwrite, store.inputs) as file:
         probabilities, places = zip(*(part for _, part in best), strict=True)
         table = {
             "id": ids,

@@ -125,6 +125,11 @@ def test_unknown_names_are_explained(name, message):
         load_encoder(name)
 
 
+def test_a_size_that_the_model_cannot_take_is_explained(save_timm):
+    with pytest.raises(PairmineError, match="multiple of its patch size"):
+        load_encoder(save_timm("vit_small_patch16_dinov3"), image_size=40)
+
+
 def test_a_fixed_size_is_not_silently_kept(clip):
     with pytest.raises(PairmineError, match="one image size"):
         load_encoder(clip, image_size=64)

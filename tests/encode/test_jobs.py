@@ -102,6 +102,24 @@ def test_prompts_need_a_text_tower(tmp_path, colours, vit):
         pairmine.evaluate(pairmine.Debiaser("linear").fit(store), store, prompts=PROMPTS)
 
 
+def test_predictions_never_replace_the_table_of_paths(tmp_path, fitted):
+    pq.write_table(
+        pairmine.open(tmp_path / "store").table(["path"]), file := tmp_path / "t.parquet"
+    )
+    assert pairmine.predict(fitted, file, tmp_path / "p.parquet") == 22
+    with pytest.raises(PairmineError, match="input"):
+        pairmine.predict(fitted, file, file, overwrite=True)
+    assert pq.read_table(file).column_names == ["path"]
+
+
+def test_validation_images_use_the_same_encoder(tmp_path, colours, draw, clip):
+    val = draw(tmp_path / "more", *(f"{c}/{k}.png" for c in ("blue", "red") for k in range(3)))
+    result = pairmine.run(colours, model=clip, method="linear", val=val)
+    stores = [pairmine.open(path) for path in (tmp_path / "cache/embeddings").iterdir()]
+    assert sorted(map(len, stores)) == [6, 22]
+    assert [store.encoder for store in stores] == [result.model.info_["encoder"]] * 2
+
+
 def test_image_options_are_refused_for_embeddings(tmp_path, fitted):
     with pytest.raises(PairmineError, match="--model is for images"):
         pairmine.run(tmp_path / "store", model="siglip")

@@ -94,9 +94,9 @@ def test_parquet_table_beside_the_folder_with_named_columns(tmp_path):
 
 
 def test_metadata_file_inside_the_folder_gives_the_labels(tmp_path):
-    touch(tmp_path, "all/a.jpg")
-    (tmp_path / "metadata.csv").write_text("file_name,label\nall/a.jpg,cat\n")
-    assert rows(tmp_path, "id", "label") == [("all/a.jpg", "cat")]
+    touch(tmp_path, "001.jpg")
+    (tmp_path / "metadata.csv").write_text("file_name,label\n001.jpg,cat\n")
+    assert rows(tmp_path, "id", "label") == [("001.jpg", "cat")]
 
 
 def test_metadata_files_of_the_splits_give_the_labels(tmp_path):
@@ -240,6 +240,7 @@ def test_celeba_pairs_its_two_files_by_name(tmp_path):
 
 def test_embeddings_are_not_taken_for_images(tmp_path):
     touch(tmp_path, "photos/cat/a.jpg", "photos/labels.csv", "arrays/0.npy", "arrays/plot.png")
+    touch(tmp_path, "splits/train/0.npy", "splits/plot.png")
     pq.write_table(pa.table({"path": ["a.jpg"], "clip": [[0.1, 0.2]]}), tmp_path / "e.parquet")
     pq.write_table(pa.table({"path": ["a.jpg"], "age": [3.5]}), tmp_path / "paths.parquet")
     names = ",".join(f"f{k}" for k in range(32))

@@ -47,12 +47,14 @@ def test_a_type_that_is_no_faster_is_refused(forced, difference, monkeypatch):
     monkeypatch.setattr(precision, "MIN_SPEEDUP", 1e9)
     infer = Inference(difference, CPU)
     infer(ORDINARY)
+    assert torch.equal(infer(ORDINARY), difference(ORDINARY))
     assert infer.description == "float32"
 
 
 def test_a_later_audit_ends_low_precision(forced, difference, monkeypatch):
-    monkeypatch.setattr(precision, "AUDIT_EVERY", 2)
+    monkeypatch.setattr(precision, "AUDIT_EVERY", 3)
     infer = Inference(difference, CPU)
+    infer(ORDINARY)
     infer(ORDINARY)
     assert infer.description.startswith("bfloat16")
     assert torch.equal(infer(DELICATE), difference(DELICATE))
@@ -63,6 +65,7 @@ def test_a_later_audit_ends_low_precision(forced, difference, monkeypatch):
 def test_an_overflow_is_encoded_again(forced, difference, monkeypatch):
     monkeypatch.setattr(precision, "fast_types", lambda device: [torch.float16])
     infer = Inference(difference, CPU)
+    infer(ORDINARY)
     infer(ORDINARY)
     assert infer.description.startswith("float16")
     assert torch.equal(infer(ORDINARY * 1e6), difference(ORDINARY * 1e6))

@@ -11,11 +11,11 @@ from pairmine.encode.layouts.published import PUBLISHED
 from pairmine.encode.layouts.tables import TableColumns, is_table_of_images, list_table_file
 from pairmine.encode.layouts.tars import TAR_SUFFIXES, list_tars
 from pairmine.errors import PairmineError, require_choice
-from pairmine.outputs import PathLike, kind_of
+from pairmine.outputs import PathLike
 from pairmine.store.checking import concat_tables
 from pairmine.store.columns import assign_roles
-from pairmine.store.readers import READERS
-from pairmine.store.tables import TABLE_SUFFIXES
+from pairmine.store.readers.formats import READERS, find_reader
+from pairmine.store.tables import DELIMITED, JSON_LINES, TABLE_SUFFIXES
 
 __all__ = ["Listing", "holds_images", "list_images"]
 
@@ -70,16 +70,21 @@ def holds_images(data: object) -> bool:
     """Whether `data` is the path of images rather than of embeddings."""
     if isinstance(data, list | tuple):
         return bool(data) and isinstance(data[0], str | Path) and holds_images(data[0])
-    if not isinstance(data, str | Path) or not (path := Path(data)).exists() or kind_of(path):
+    if not isinstance(data, str | Path) or not (path := Path(data)).exists():
         return False
     if not path.is_dir():
         return path.name.lower().endswith(IMAGE_SUFFIXES + TAR_SUFFIXES) or is_table_of_images(path)
-    # Text files are as common beside images as they are rare as a folder of embeddings.
-    binary = {*READERS, ".parquet"} - {*TABLE_SUFFIXES[:-1], ".json", ".txt"}
-    files = [file for file in path.iterdir() if file.suffix.lower() in binary]
-    # img2dataset writes a table beside each tar.
-    files = [file for file in files if not file.with_suffix(".tar").exists()]
-    return all(map(is_table_of_images, files)) and any(walk(path, IMAGE_SUFFIXES + TAR_SUFFIXES))
+    folders = [path, *(each for each in subfolders(path) if split_named_in(each.name))]
+    return not any(map(_has_embeddings, folders)) and any(walk(path, IMAGE_SUFFIXES + TAR_SUFFIXES))
+
+
+def _has_embeddings(folder: Path) -> bool:
+    # Text tables beside images are labels, and img2dataset writes Parquet beside each tar.
+    suffixes = set(READERS) - {*DELIMITED, *JSON_LINES}
+    files = (file for file in folder.iterdir() if file.suffix.lower() in suffixes)
+    return find_reader(folder) is not None or any(
+        not file.with_suffix(".tar").exists() and not is_table_of_images(file) for file in files
+    )
 
 
 def _list_folder(

@@ -103,7 +103,7 @@ def bffhq(root: Path, ratio: str | float | None) -> Listing:
 
 
 PUBLISHED = {
-    "waterbirds": Layout(("metadata.csv", "[0-9][0-9][0-9].*"), waterbirds),
+    "waterbirds": Layout(("metadata.csv", "[0-9][0-9][0-9].*/*"), waterbirds),
     "celeba": Layout(("list_attr_celeba.csv", "list_eval_partition.csv"), celeba),
     "urbancars": Layout(("bg-*_co_occur_obj-*",), urbancars),
     "bar": Layout(("train/climbing_*.jpg",), bar),

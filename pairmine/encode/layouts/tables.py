@@ -27,6 +27,8 @@ class TableColumns(Columns):
 
 def list_table(table: pa.Table, root: Path, columns: TableColumns, id_prefix: str = "") -> Listing:
     """The images that `table` names, by paths that are absolute or relative to `root`."""
+    if not len(table):
+        raise PairmineError("The table has no rows. Give it one for each image.")
     source = _path_column(table, columns.path)
     # Windows' separator: it is too rare in a name elsewhere to be taken literally.
     files = [
@@ -44,7 +46,8 @@ def list_table(table: pa.Table, root: Path, columns: TableColumns, id_prefix: st
     if "id" not in table.column_names:
         ids = [id_prefix + (file or f"row {row}") for row, file in enumerate(files)]
         table = table.add_column(0, "id", pa.array(ids))
-    table = table.drop_columns([source] if source == "path" else [])
+    if match_column([source], "path") and source in table.column_names:
+        table = table.drop_columns(source)
     ours = {name: f"source_{name}" for name in ("path", "checksum")}
     table = table.rename_columns([ours.get(name, name) for name in table.column_names])
     return Listing(table.append_column("path", pa.array(paths, pa.string())))
