@@ -24,6 +24,7 @@ ITEMS = (
 SHORTCUTS = {
     "background": ("temple", "flower"),
     "object": ("sneaker", "bag"),
+    "frame": ("exam", "radio"),  # of text; see glosses.py
     "colour": (
         "red", "lime", "blue", "yellow", "magenta", "cyan", "orange", "white", "purple", "teal",
     ),

@@ -15,6 +15,7 @@ from pairmine.encode.names import LOCAL, resolve
 from pairmine.encode.towers import LOADERS, Towers
 from pairmine.errors import PairmineError
 from pairmine.outputs import PathLike
+from pairmine.store.spaces import differences
 
 # A folder's path differs between machines, so its record names only the weights.
 LOCAL_FOLDER = "local folder"
@@ -57,11 +58,6 @@ def load_recorded(record: dict[str, Any], name: PathLike | None = None) -> Encod
             f"({record['model']}). Give the weights that made the earlier embeddings."
         )
     return Encoder(encoder.towers, record)
-
-
-def differences(one: dict[str, Any], other: dict[str, Any]) -> str:
-    """What sets two embedding spaces apart, or nothing. The name alone does not."""
-    return " and ".join(key for key in one if key != "model" and one[key] != other.get(key))
 
 
 @contextmanager

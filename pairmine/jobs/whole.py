@@ -17,21 +17,13 @@ from pairmine.mining import Pairs, mine_pairs
 from pairmine.mining.api import training_rows
 from pairmine.outputs import PathLike, check_target, staged, write_manifest
 from pairmine.projection import Debiaser
+from pairmine.projection.problem import MINING_OPTIONS
 from pairmine.projection.validation import overlap, validation_rows
 from pairmine.store import Store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.vectors import group_by
 
 HELD_OUT_SHARE = 0.2
-MINING_OPTIONS = (
-    "push_pairs",
-    "push_above",
-    "neighbors",
-    "pull_below",
-    "engine",
-    "recall",
-    "memory",
-)
 
 
 @dataclass(frozen=True, repr=False)

@@ -20,11 +20,12 @@ from pairmine.outputs import PathLike
 from pairmine.progress import track
 from pairmine.projection.fitting import METHODS, fit_model
 from pairmine.projection.model import Model
-from pairmine.projection.settings import Settings
+from pairmine.projection.problem import Settings
 from pairmine.projection.trainer import project
 from pairmine.projection.validation import Validation
 from pairmine.store import Store, Vectors, as_store
 from pairmine.store.arrays import to_numpy
+from pairmine.store.spaces import differences
 
 # What scikit-learn's own validation cannot read, or would copy whole.
 OWN_INPUTS = (Store, str, Path, pa.Table, pa.Array, pa.ChunkedArray, torch.Tensor)
@@ -50,6 +51,8 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
     Attributes:
         classes_: The labels, sorted.
         W_: The map, width x width.
+        label_errors_: Mined pairs of near-identical rows with different labels.
+        conflicts_: The rows that "auto" took to conflict with a shortcut or to be mislabelled.
         info_: What was chosen and why, and every cap that took effect.
     """
 
@@ -180,6 +183,14 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         return np.eye(self.n_features_in_, dtype=np.float32) if W is None else W.numpy()
 
     @property
+    def label_errors_(self) -> pa.Table:
+        return self.model_.label_errors
+
+    @property
+    def conflicts_(self) -> pa.Table:
+        return self.model_.conflicts
+
+    @property
     def info_(self) -> dict[str, Any]:
         return self.model_.info
 
@@ -227,6 +238,13 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
             raise PairmineError(
                 f"The model was fitted on rows of {self.n_features_in_} values, but these have "
                 f"{store.width}. Use embeddings from the same encoder."
+            )
+        ours = self.info_["encoder"]
+        if ours and store.encoder and (differing := differences(ours, store.encoder)):
+            raise PairmineError(
+                f"The model was fitted on embeddings from {ours['model']}, but these come from "
+                f"{store.encoder['model']}, which differs in its {differing}. "
+                "Embed the images with the model's encoder."
             )
         return store.vectors
 

@@ -1,12 +1,21 @@
 """From training rows to a model, by the chosen method."""
 
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import replace
 
-from pairmine.mining import Pairs
-from pairmine.projection import paper
-from pairmine.projection.head import PLAIN_C, balanced, fit_head, head_rows
-from pairmine.projection.model import Classifier, Model
-from pairmine.projection.settings import Candidate, Settings
+import numpy as np
+import pyarrow as pa
+
+from pairmine.errors import PairmineError
+from pairmine.mining import Pairs, mine_pairs
+from pairmine.mining.api import nothing_selected
+from pairmine.mining.edges import Edges
+from pairmine.mining.pairs import to_table
+from pairmine.projection import auto, paper
+from pairmine.projection.head import PLAIN_C, head_rows
+from pairmine.projection.label_errors import near_identical
+from pairmine.projection.model import Classifier, Model, plain_classifier
+from pairmine.projection.problem import Candidate, Problem, Settings
 from pairmine.projection.validation import Validation
 from pairmine.store import Store
 
@@ -21,28 +30,72 @@ def fit_model(
     pairs: Pairs | None,
     validation: Validation | None,
 ) -> Model:
-    if pairs is not None:
-        pairs.edges(store)  # refuses pairs from other rows before any work is done
-    C = settings.C if method == "linear" and settings.C else PLAIN_C
-    plain = Classifier(None, fit_head(store.vectors, store.labels, balanced(store.labels), None, C))
+    wide, notes, suspects = validation is not None, [], Edges.join([])
     if method == "linear":
-        best = Candidate(plain, {"C": C}, [f"Fitted the plain class-balanced head at C={C:g}."])
+        plain = plain_classifier(store, PLAIN_C)
+        candidates = _linear(store, plain, settings)
     else:
-        best = paper.fit(store, settings, pairs)
-    notes = list(best.notes)
+        pairs = pairs or mine_pairs(store, **settings.mining)
+        push, pull = pairs.edges(store)
+        if not len(push):
+            threshold, highest = pairs.info["selection"]["push_above"], pairs.info["highest_cosine"]
+            raise PairmineError(
+                f"There is nothing to train on. {nothing_selected(threshold, highest)}"
+            )
+        plain, suspects = plain_classifier(store, PLAIN_C), near_identical(push, store)
+        rows = np.union1d(suspects.i, suspects.j)
+        problem = Problem(store, settings, plain, push, pull, pairs.info["pull_below"], rows)
+        candidates = (auto if method == "auto" else paper).candidates(problem, wide)
+        notes += pairs.info["notes"]
+        if pairs.info["engine"] != "exact":
+            notes.append(f"The pairs were mined with a recall of {pairs.recall}.")
+
+    saw = "only the training rows' embeddings and class labels"
+    if validation is None:
+        best = next(candidates)
+    else:
+        best, saw = _validated(candidates, validation), f"the training rows, and {validation}"
     if len(store) > (most := head_rows(store.width)):
-        notes.append(f"The heads were fitted on a weighted sample of {most:,} rows.")
+        notes.append(f"Heads were fitted on a weighted sample of at most {most:,} rows.")
+    if len(suspects):
+        notes.append(
+            f"{len(suspects):,} mined pairs are near-identical rows with different labels, and so "
+            "likely label errors. The model lists them in label_errors.parquet."
+        )
     info = {
         "method": method,
         "rows": len(store),
         "width": store.width,
         "split": store.split_name,
         "chosen": best.chosen,
-        "choice_saw": "the training rows' embeddings and class labels",
+        "choice_saw": saw,
         "explanation": best.explanation,
-        "notes": notes,
+        "notes": best.notes + notes,
         "seed": settings.seed,
         "encoder": store.encoder,
         "fingerprint": store.fingerprint,
     }
-    return Model(best.classifier, plain, classes, info)
+    return Model(
+        best.classifier, plain, classes, to_table(suspects, store), _conflicts(best, store), info
+    )
+
+
+def _conflicts(candidate: Candidate, store: Store) -> pa.Table:
+    chances = np.zeros((2, 0), np.float32) if candidate.chances is None else candidate.chances
+    places = np.flatnonzero(chances.max(axis=0) > 0.5)
+    rows = store.select(places)
+    names = ["row", "id", "label", "conflicting", "mislabelled"]
+    return pa.table([rows.rows, rows.ids, rows.column("label"), *chances[:, places]], names)
+
+
+def _linear(store: Store, plain: Classifier, settings: Settings) -> Iterator[Candidate]:
+    for C in (settings.C,) if settings.C else (PLAIN_C, 1.0, 10.0, 1000.0):
+        classifier = plain if C == PLAIN_C else plain_classifier(store, C)
+        yield Candidate(classifier, {"C": C}, [f"Fitted the plain class-balanced head at C={C:g}."])
+
+
+def _validated(candidates: Iterator[Candidate], validation: Validation) -> Candidate:
+    scored = [(validation.score(candidate.classifier), candidate) for candidate in candidates]
+    (worst, _), best = max(scored, key=lambda entry: entry[0])
+    line = f"Of {len(scored)} settings, this had the best worst group in validation: {worst:.1%}."
+    return replace(best, explanation=[*best.explanation, line])

@@ -5,14 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from pairmine.errors import PairmineError
 from pairmine.outputs import PathLike, read_manifest, staged, write_manifest
-from pairmine.projection.head import Head
+from pairmine.projection.head import Head, balanced, fit_head
 from pairmine.projection.trainer import project
+from pairmine.store import Store
+
+TABLES = ("label_errors", "conflicts")
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,18 @@ class Classifier:
         return self.head.logits(project(unit, self.W))
 
 
+def plain_classifier(store: Store, C: float) -> Classifier:
+    """The class-balanced head on the rows as they are."""
+    return Classifier(None, fit_head(store.vectors, store.labels, balanced(store.labels), None, C))
+
+
 @dataclass(frozen=True)
 class Model:
     classifier: Classifier
     plain: Classifier  # the plain head on the same rows, kept so that scores can show both
     classes: np.ndarray
+    label_errors: pa.Table
+    conflicts: pa.Table
     info: dict[str, Any]
 
     def save(self, path: PathLike, params: dict[str, Any], overwrite: bool) -> None:
@@ -40,21 +52,28 @@ class Model:
         with staged(path, "model", overwrite) as folder:
             copies = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
             save_file(copies, folder / "weights.safetensors")
+            for name in TABLES:
+                pq.write_table(getattr(self, name), folder / f"{name}.parquet")
             classes = {"classes": self.classes.tolist(), "class_dtype": self.classes.dtype.str}
             write_manifest(folder, "model", classes | {"params": params, "info": self.info})
 
     @staticmethod
     def load(path: PathLike) -> tuple["Model", dict[str, Any]]:
         """The model, and the parameters of the estimator that fitted it."""
-        manifest, file = read_manifest(path, "model"), Path(path) / "weights.safetensors"
+        manifest, folder = read_manifest(path, "model"), Path(path)
         try:
-            tensors = load_file(file)
+            tensors = load_file(folder / "weights.safetensors")
+            errors, conflicts = (
+                pq.ParquetFile(folder / f"{name}.parquet").read() for name in TABLES
+            )
             head, plain = (
                 Head(tensors[f"{name}.weight"], tensors[f"{name}.bias"])
                 for name in ("head", "plain")
             )
-        except (SafetensorError, KeyError) as error:
-            raise PairmineError(f"{file} is damaged ({error}). Fit the model again.") from error
+        except (SafetensorError, KeyError, pa.ArrowException) as error:
+            raise PairmineError(f"{folder} is damaged ({error}). Fit the model again.") from error
         classes = np.array(manifest["classes"], manifest["class_dtype"])
         ours = Classifier(tensors.get("W"), head)
-        return Model(ours, Classifier(None, plain), classes, manifest["info"]), manifest["params"]
+        return Model(
+            ours, Classifier(None, plain), classes, errors, conflicts, manifest["info"]
+        ), manifest["params"]

@@ -1,55 +1,55 @@
 """The method as published (arXiv 2610.29688), with its four free numbers derived from the data."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 
 from pairmine.devices import resolve_device
-from pairmine.errors import PairmineError
-from pairmine.mining import Pairs, mine_pairs
-from pairmine.mining.api import nothing_selected
+from pairmine.mining.edges import Edges
 from pairmine.projection.head import balanced, fit_head
 from pairmine.projection.model import Classifier
-from pairmine.projection.settings import Candidate, Settings
+from pairmine.projection.problem import Candidate, Problem
 from pairmine.projection.trainer import Training, train_map
-from pairmine.store import Store
+
+# How far the margins lie from the thresholds: the share of the way to cosine 0 for push pairs and
+# to 1 for pull pairs. They are relative because each encoder has its own range of cosines.
+DEFAULT_REACH = (2 / 3, 0.6)
+OTHER_REACHES = ((0.1, 0.3), (0.35, 0.9))
 
 
-def fit(store: Store, settings: Settings, pairs: Pairs | None) -> Candidate:
-    pairs = pairs or mine_pairs(
-        store,
-        push_pairs=settings.push_pairs,
-        push_above=settings.push_above,
-        neighbors=settings.neighbors,
-        pull_below=settings.pull_below,
-        **settings.mining,
+def candidates(problem: Problem, wide: bool) -> Iterator[Candidate]:
+    """The default first; if `wide`, eleven more for a validation set to judge."""
+    if not wide:
+        yield from _fit(problem, problem.push, DEFAULT_REACH, (1.0,))
+        return
+    for push in (problem.push, problem.push.closest(1 + len(problem.push) // 8)):
+        for reach in (DEFAULT_REACH, *OTHER_REACHES):
+            yield from _fit(problem, push, reach, (1.0, 100.0))
+
+
+def _fit(
+    problem: Problem, push: Edges, reach: tuple[float, float], Cs: tuple[float, ...]
+) -> Iterator[Candidate]:
+    store, settings, pull = problem.store, problem.settings, problem.pull
+    push_from, pull_below = float(push.cosine.min()), problem.pull_below
+    training = settings.override(
+        Training(
+            push_to=push_from - reach[0] * max(push_from, 0.15),
+            pull_to=pull_below + reach[1] * (1 - pull_below),
+        )
     )
-    push, pull = pairs.edges(store)
-    if not len(push):
-        threshold, highest = pairs.info["selection"]["push_above"], pairs.info["highest_cosine"]
-        raise PairmineError(f"There is nothing to train on. {nothing_selected(threshold, highest)}")
-    push_from, pull_below = pairs.info["lowest_cosine"], pairs.info["pull_below"]
-    push_to, pull_to = margins(push_from, pull_below)
-    training = Training(
-        push_to=push_to if settings.push_to is None else settings.push_to,
-        pull_to=pull_to if settings.pull_to is None else settings.pull_to,
-        steps=settings.steps or Training.steps,
-        batch_size=settings.batch_size,
-        learning_rate=settings.learning_rate or Training.learning_rate,
-    )
-    device, C = resolve_device(settings.device), settings.C or 1.0
+    device = resolve_device(settings.device)
     W = train_map(store.vectors, push, pull, training, settings.seed, device)
-    head = fit_head(store.vectors, store.labels, balanced(store.labels), W, C)
-    chosen = {"push_pairs": len(push), "pull_pairs": len(pull), "pull_below": pull_below, "C": C}
     explanation = [
         f"Pushed {len(push):,} cross-class pairs from cosine {push_from:.3f} and up towards "
         f"{training.push_to:.3f}, and pulled {len(pull):,} same-class pairs from below "
-        f"{pull_below:.3f} towards {training.pull_to:.3f}.",
-        f"Mined by the {pairs.info['engine']} engine, recall {pairs.recall}.",
+        f"{pull_below:.3f} towards {training.pull_to:.3f}."
     ]
-    return Candidate(
-        Classifier(W, head), chosen | asdict(training), explanation, pairs.info["notes"]
-    )
-
-
-def margins(push_from: float, pull_below: float) -> tuple[float, float]:
-    """Margins relative to the thresholds, since each encoder has its own range of cosines."""
-    return push_from - max(2 * push_from / 3, 0.1), pull_below + 0.6 * (1 - pull_below)
+    for C in (settings.C,) if settings.C else Cs:
+        head = fit_head(store.vectors, store.labels, balanced(store.labels), W, C)
+        chosen = {
+            "push_pairs": len(push),
+            "pull_pairs": len(pull),
+            "pull_below": pull_below,
+            "C": C,
+        }
+        yield Candidate(Classifier(W, head), chosen | asdict(training), explanation)

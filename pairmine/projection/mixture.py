@@ -1,0 +1,156 @@
+"""Inferring a hidden attribute from embeddings and class labels alone.
+
+The model: a row is its class's vector, plus its attribute's vector, plus Gaussian noise. Each
+class has a usual value of the attribute, and a few *conflicting* rows have another. Such a row
+lies part of the way to another class, while a wrongly labelled row lies all the way there.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+ROUNDS = 24
+FOLDS = 5
+RIDGE = 0.02
+# Pseudo-rows that hold the vectors where they start until conflicting rows are found.
+ANCHOR_ROWS = 0.3
+FIRST_CONFLICT_SHARE = 0.07
+# Wrong labels enter the model only after this many rounds. Any sooner, and they claim the
+# conflicting rows before the attribute's vectors have taken shape.
+FIRST_ROUNDS = 6
+NEVER = 1e-8
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """One inferred attribute, for rows of `classes` classes and an attribute with `values` values."""
+
+    usual: torch.Tensor  # (classes,) each class's usual value
+    chances: torch.Tensor  # (rows, values) that the row has the value and its label is right
+    mislabelled: torch.Tensor  # (rows, classes) that the row is a usual row of that other class
+    class_vectors: torch.Tensor  # (classes, width)
+    value_vectors: torch.Tensor  # (values, width)
+    whitening: torch.Tensor  # (width, width) under which the noise has unit variance
+
+    def conflicts(self, labels: torch.Tensor) -> torch.Tensor:
+        """`chances`, with each row's usual value zeroed."""
+        return self.chances.scatter(1, self.usual[labels, None], 0.0)
+
+    def shares(self, labels: torch.Tensor) -> torch.Tensor:
+        """(classes, values): how common each value is in each class."""
+        counts = _sums(labels, self.chances, len(self.usual)) + 1 / self.chances.shape[1]
+        return counts / counts.sum(dim=1, keepdim=True)
+
+    def removed_from(self, z: torch.Tensor) -> torch.Tensor:
+        vectors = self.value_vectors
+        return z - self.chances @ vectors - self.mislabelled @ vectors[self.usual]
+
+
+def infer_attribute(
+    z: torch.Tensor, labels: torch.Tensor, usual: torch.Tensor
+) -> tuple[Attribute, Attribute]:
+    """Fit the model to centred rows `z` by expectation-maximisation.
+
+    Returns the fit that takes every label as right, and the fit that allows for wrong ones.
+
+    Each row is judged by vectors fitted to the other folds. In hundreds of dimensions a handful
+    of rows would otherwise confirm themselves as a group.
+    """
+    classes, values = len(usual), int(usual.max()) + 1
+    sizes = torch.bincount(labels, minlength=classes).float()
+    weights = sizes.rsqrt()[labels]  # halfway to balanced, so that a small class still counts
+    weights /= weights.mean()
+    is_class, has_value = torch.eye(classes)[labels], torch.eye(values)[usual]
+    to_value = (has_value / has_value.sum(dim=0)).T  # averages the classes that share a value
+
+    means = _sums(labels, z, classes) / sizes[:, None]
+    within = (z - means[labels]) * weights.sqrt()[:, None]
+    noise = within.T @ within / len(z)
+    ridge = (RIDGE * noise.diag().mean() + 1e-9) * torch.eye(z.shape[1])
+    scatter = ((z.T * weights) @ z).double()
+    # At the start, half of what sets the classes apart is put down to the attribute.
+    start = torch.cat([means - has_value @ to_value @ means / 2, to_value @ means / 2])
+    fitted, trust = [start] * FOLDS, 1.0
+    shares = has_value + (1 - has_value) * FIRST_CONFLICT_SHARE / (values - 1)
+    wrong_share, other_classes = NEVER, ((1 - is_class) / (classes - 1)).log()
+    folds = [slice(fold, None, FOLDS) for fold in range(FOLDS)]
+
+    for done in range(1, ROUNDS + 1):
+        whitening = torch.linalg.inv(torch.linalg.cholesky(noise + ridge)).T
+        precision = whitening @ whitening.T
+        posterior = torch.empty(len(z), values + classes)
+        normals, targets, overshoot, reach = [], [], 0.0, 1e-9
+        for fold, vectors in zip(folds, fitted, strict=True):
+            x, y = z[fold], labels[fold]
+            # Few rows show how class and attribute come apart, so that part is noisy. It is
+            # scaled by `trust`, the factor that best fits the rows it was not fitted to.
+            split = to_value @ vectors[:classes]
+            a = vectors[:classes] - (1 - trust) * split[usual]
+            b = vectors[classes:] + (1 - trust) * split
+            centres = a[:, None] + b  # (classes, values, width)
+            xa, xb, xs = (x @ (precision @ torch.cat([a, b, split]).T)).split(
+                [classes, values, values], 1
+            )
+            halves = ((centres @ precision) * centres).sum(dim=2) / 2
+            own = xa.gather(1, y[:, None]) + xb - halves[y] + shares[y].log()
+            other = (
+                xa
+                + xb[:, usual]
+                - halves[range(classes), usual]
+                + other_classes[fold]
+                + math.log(wrong_share)
+            )
+            posterior[fold] = torch.cat([own, other], dim=1).softmax(dim=1)
+            right, misled = (posterior[fold] * weights[fold, None]).split([values, classes], 1)
+
+            gaps = split[usual][:, None] - split
+            counts = _sums(y, right, classes)
+            overshoot += float((right * (xs.gather(1, usual[y, None]) - xs)).sum())
+            overshoot -= float((counts * ((gaps @ precision) * centres).sum(dim=2)).sum())
+            reach += float((counts * ((gaps @ precision) * gaps).sum(dim=2)).sum())
+
+            counts += has_value * misled.sum(dim=0)[:, None]
+            normals.append(_normal_matrix(counts))
+            members = [
+                is_class[fold] * right.sum(dim=1, keepdim=True) + misled,
+                right + misled @ has_value,
+            ]
+            targets.append((torch.cat(members, dim=1).T @ x).double())
+
+        normal, target = torch.stack(normals).sum(dim=0), torch.stack(targets).sum(dim=0)
+        anchor = ANCHOR_ROWS * torch.eye(len(normal)), ANCHOR_ROWS * start
+        fitted = [
+            torch.linalg.solve(normal - n + anchor[0], target - t + anchor[1]).float()
+            for n, t in zip(normals, targets, strict=True)
+        ]
+        whole = torch.linalg.solve(normal + anchor[0], target + anchor[1])
+        cross = whole.T @ target
+        noise = ((scatter - cross - cross.T + whole.T @ normal @ whole) / len(z)).float()
+        trust = min(1.0, max(0.05, trust + overshoot / reach))
+        chances, mislabelled = posterior.split([values, classes], dim=1)
+        attribute = Attribute(
+            usual, chances, mislabelled, *whole.float().split([classes, values]), whitening
+        )
+        shares = attribute.shares(labels)
+        wrong, conflicting = float(mislabelled.sum()), float(attribute.conflicts(labels).sum())
+        if done == FIRST_ROUNDS:
+            trusting = attribute
+            wrong_share = (wrong + conflicting) / 2 / len(z) + NEVER
+        elif done == ROUNDS - 1:
+            # Hard conflicting rows look mislabelled too, and losing them costs more than keeping
+            # a wrong label. So the last verdict goes against a label only where that is plain.
+            wrong_share = 0.03 * max(0, wrong - conflicting / 3) / len(z) + NEVER
+        elif done > FIRST_ROUNDS:
+            wrong_share = wrong / len(z) + NEVER
+    return trusting, attribute
+
+
+def _sums(labels: torch.Tensor, rows: torch.Tensor, classes: int) -> torch.Tensor:
+    return torch.zeros(classes, rows.shape[1]).index_add_(0, labels, rows)
+
+
+def _normal_matrix(counts: torch.Tensor) -> torch.Tensor:
+    """Of the least squares fit of class and value vectors, given the rows in each cell."""
+    top = torch.cat([counts.sum(dim=1).diag(), counts], dim=1)
+    return torch.cat([top, torch.cat([counts.T, counts.sum(dim=0).diag()], dim=1)]).double()
