@@ -90,9 +90,8 @@ def main() -> None:
     if args.suite:
         chosen = suite.HELD_OUT if args.held_out else suite.DEVELOPMENT
         tasks |= {name: suite.load(task, args.suite) for name, task in chosen.items()}
-    print(
-        f"| Worst / mean group % | {' | '.join(args.methods)} |\n|{'---|' * (len(args.methods) + 1)}"
-    )
+    print(f"| Worst / mean group % | {' | '.join(args.methods)} |")
+    print("|" + "---|" * (len(args.methods) + 1))
     results = []
     for name, (train, test) in tasks.items():
         new = [{"task": name, "flip": args.flip, **r} for r in measure(train, test, args)]

@@ -14,15 +14,24 @@ from benchmarks.composites import ITEMS, Recipe
 BACKGROUND, COLOUR, BOTH = ("background",), ("colour",), ("background", "object")
 POOLS = {
     "demo": ("clip", Recipe(("sandal", "sneaker"), BACKGROUND, 1200, 150, seed=1)),
-    "clip_background": ("clip", Recipe(("t-shirt", "pullover", "dress", "shirt"), BACKGROUND, 900, 120, seed=2)),
+    "clip_background": (
+        "clip",
+        Recipe(("t-shirt", "pullover", "dress", "shirt"), BACKGROUND, 900, 120, seed=2),
+    ),
     "clip_colour": ("clip", Recipe(ITEMS, COLOUR, 300, 15, seed=3)),
-    "dino_background": ("dino", Recipe(("coat", "t-shirt", "boot", "sandal"), BACKGROUND, 900, 120, seed=4)),
-    "dino_colour": ("dino", Recipe(("pullover", "dress", "coat", "shirt", "t-shirt"), COLOUR, 400, 40, seed=5)),
+    "dino_background": (
+        "dino",
+        Recipe(("coat", "t-shirt", "boot", "sandal"), BACKGROUND, 900, 120, seed=4),
+    ),
+    "dino_colour": (
+        "dino",
+        Recipe(("pullover", "dress", "coat", "shirt", "t-shirt"), COLOUR, 400, 40, seed=5),
+    ),
     "clip_two": ("clip", Recipe(("t-shirt", "coat"), BOTH, 1100, 70, seed=6)),
     "dino_two": ("dino", Recipe(("dress", "pullover"), BOTH, 1100, 70, seed=7)),
     "siglip_background": ("siglip", Recipe(("pullover", "coat"), BACKGROUND, 450, 70, seed=8)),
     "text_frame": ("text", Recipe(("act", "artifact"), ("frame",), 1200, 200, seed=9)),
-}  # fmt: skip
+}
 NOT_ATTRIBUTES = ("id", "label", "split")
 
 

@@ -8,6 +8,7 @@ _HOMES = {
     "PairmineError": "errors",
     "Store": "store",
     "open": "store",
+    "as_store": "store",
     "import_data": "store",
     "embed": "encode",
     "Pairs": "mining",

@@ -21,7 +21,7 @@ from pairmine.cli.options import (
     validating,
 )
 from pairmine.cli.reading import reading
-from pairmine.cli.shell import Result, command, describe
+from pairmine.cli.shell import Result, command
 from pairmine.outputs import check_target
 
 
@@ -110,7 +110,7 @@ def fit(
 def transform(
     model: Model,
     data: Data,
-    output: Annotated[Path, output("the store")],
+    output: Annotated[Path, output("a store, a .parquet or a .npy file")],
     read: dict[str, Any],
     split: AnySplit = None,
     overwrite: Overwrite = False,
@@ -118,7 +118,7 @@ def transform(
     """Write the embeddings after W, for use with any classifier."""
     debiaser, store = pairmine.Debiaser.load(model), pairmine.open(data, **read)
     written = pairmine.transform(debiaser, store, output, split=split, overwrite=overwrite)
-    return describe(pairmine.info(written))
+    return Result(f"Wrote the embeddings after W to {written}.", {"output": written})
 
 
 @command("predict", apply=applying, find=finding, read=reading)

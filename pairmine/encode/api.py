@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairmine.devices import resolve_device
-from pairmine.encode.encoder import Encoder, differences, load_encoder, load_recorded
+from pairmine.encode.encoder import Encoder, load_encoder, load_recorded
 from pairmine.encode.journal import CHECKSUM, Journal
 from pairmine.encode.layouts import Listing, list_images
 from pairmine.encode.names import DEFAULT
@@ -22,6 +22,7 @@ from pairmine.store import Store
 from pairmine.store import open as open_store
 from pairmine.store.checking import Checker
 from pairmine.store.shards import write_store
+from pairmine.store.spaces import differences
 
 log = logging.getLogger("pairmine")
 

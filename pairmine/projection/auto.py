@@ -95,7 +95,7 @@ def _against(
         for _, evidence in shortcuts
     ]
     explanation.append(
-        f"Learned W in {basis.shape[1]} directions from {len(push):,} push and {len(pull):,} pull "
+        f"Learned a rank-{basis.shape[1]} change to W from {len(push):,} push and {len(pull):,} pull "
         "pairs, and weighted the head so that those rows count as much as the usual ones."
     )
     if wrong.any():

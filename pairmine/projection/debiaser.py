@@ -23,12 +23,9 @@ from pairmine.projection.model import Model
 from pairmine.projection.problem import Settings
 from pairmine.projection.trainer import project
 from pairmine.projection.validation import Validation
-from pairmine.store import Store, Vectors, as_store
+from pairmine.store import Store, Vectors, as_store, is_table
 from pairmine.store.arrays import to_numpy
 from pairmine.store.spaces import differences
-
-# What scikit-learn's own validation cannot read, or would copy whole.
-OWN_INPUTS = (Store, str, Path, pa.Table, pa.Array, pa.ChunkedArray, torch.Tensor)
 
 
 class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -110,7 +107,7 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         a path, or the name of one of X's splits; `val_groups` is as `groups` in `evaluate`.
         """
         settings = self._settings()
-        if isinstance(X, OWN_INPUTS):
+        if _is_ours(X):
             whole = as_store(X, y)
             store = training_rows(whole, split)
             classes, self.n_features_in_ = store.classes, store.width
@@ -229,7 +226,7 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     def _vectors(self, X: Any) -> Vectors:
         check_is_fitted(self)
-        if not isinstance(X, OWN_INPUTS):
+        if not _is_ours(X):
             X = validate_data(self, X, reset=False, ensure_all_finite=False)
             if _is_counts(X):
                 return Vectors([X.astype(np.float64)])
@@ -255,6 +252,13 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 def as_debiaser(model: Any) -> Any:
     """Load the model if it is given as a path."""
     return Debiaser.load(model) if isinstance(model, str | Path) else model
+
+
+def _is_ours(X: Any) -> bool:
+    """Whether X is something that scikit-learn's validation cannot read, or would copy whole."""
+    return isinstance(
+        X, Store | str | Path | pa.Array | pa.ChunkedArray | torch.Tensor
+    ) or is_table(X)
 
 
 def _is_counts(matrix: np.ndarray) -> bool:

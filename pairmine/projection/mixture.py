@@ -24,7 +24,7 @@ NEVER = 1e-8
 
 @dataclass(frozen=True)
 class Attribute:
-    """One inferred attribute, for rows of `classes` classes and an attribute with `values` values."""
+    """One inferred attribute."""
 
     usual: torch.Tensor  # (classes,) each class's usual value
     chances: torch.Tensor  # (rows, values) that the row has the value and its label is right

@@ -31,7 +31,7 @@ class Validation:
         store = rows.labelled()
         if store.width != train.width:
             raise PairmineError(
-                f"The validation rows have {store.width} values and the training rows {train.width}."
+                f"Validation rows have {store.width} values, but training rows have {train.width}."
             )
         if overlap(store, train):
             raise PairmineError(

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
 from pairmine.errors import PairmineError
-from pairmine.store.batches import Batch, no_columns, piece_spans
-from pairmine.store.columns import Columns, assign_roles, stack_tables
+from pairmine.store.batches import Batch, piece_spans
+from pairmine.store.columns import Columns, assign_roles
 from pairmine.store.records import from_lists
 
 log = logging.getLogger("pairmine")
@@ -130,9 +129,3 @@ class Digest:
 
     def __str__(self) -> str:
         return self._hash.hexdigest()
-
-
-def concat_tables(tables: list[pa.Table], lengths: list[int]) -> pa.Table:
-    """`stack_tables`, where `lengths` covers tables with no columns."""
-    pairs = zip(tables, lengths, strict=True)
-    return stack_tables([table if table.num_columns else no_columns(n) for table, n in pairs])

@@ -12,8 +12,7 @@ from pairmine.encode.layouts.tables import TableColumns, is_table_of_images, lis
 from pairmine.encode.layouts.tars import TAR_SUFFIXES, list_tars
 from pairmine.errors import PairmineError, require_choice
 from pairmine.outputs import PathLike
-from pairmine.store.checking import concat_tables
-from pairmine.store.columns import assign_roles
+from pairmine.store.columns import assign_roles, stack_tables
 from pairmine.store.readers.formats import READERS, find_reader
 from pairmine.store.tables import DELIMITED, JSON_LINES, TABLE_SUFFIXES
 
@@ -134,7 +133,7 @@ def _list_described_splits(root: Path, columns: TableColumns) -> Listing:
             split = split_named_in(folder.name) or folder.name
             table = table.append_column("split", pa.repeat(split, len(table)))
         tables.append(table)
-    return Listing(concat_tables(tables, [len(table) for table in tables]))
+    return Listing(stack_tables(tables))
 
 
 def _unwrapped(root: Path) -> Path:
