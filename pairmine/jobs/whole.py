@@ -1,4 +1,4 @@
-"""The whole job: mine, fit and score."""
+"""The whole job: mine, fit, score and report."""
 
 import json
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from pairmine.outputs import PathLike, check_target, staged, write_manifest
 from pairmine.projection import Debiaser
 from pairmine.projection.problem import MINING_OPTIONS
 from pairmine.projection.validation import overlap, validation_rows
+from pairmine.report import PAGE_FILE, Page
 from pairmine.store import Store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.vectors import group_by
@@ -28,9 +29,13 @@ HELD_OUT_SHARE = 0.2
 
 @dataclass(frozen=True, repr=False)
 class Run:
+    """The results. A notebook shows them as `page`, which is built when it is first needed."""
+
     pairs: Pairs
     model: Debiaser
     report: Report
+    page: Page
+    output: Path | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"pairs": self.pairs.info, "fit": self.model.info_, "scores": self.report.to_dict()}
@@ -38,9 +43,13 @@ class Run:
     def __repr__(self) -> str:
         info = self.model.info_
         notes = [note for note in info["notes"] if note not in self.pairs.info["notes"]]
-        return "\n\n".join(
-            [str(self.pairs), "\n".join(info["explanation"] + notes), str(self.report)]
-        )
+        parts = [str(self.pairs), "\n".join(info["explanation"] + notes), str(self.report)]
+        if self.output is not None:
+            parts.append(f"Open {self.output / PAGE_FILE} to see the pairs and the plots.")
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        return self.page._repr_html_()
 
 
 def run(
@@ -60,8 +69,9 @@ def run(
     """Mine and fit on the training rows, and score the test rows by `groups`.
 
     Without a split column, a fifth of each class is held out for scoring. `output` receives
-    `pairs/`, `model/` and `scores.json`. `options` are those of `Debiaser`, `open` and `embed`,
-    and `val` and `val_groups` those of `Debiaser.fit`.
+    `pairs/`, `model/`, `scores.json`, and `report.html` with its two tables of suspect rows.
+    `options` are those of `Debiaser`, `open` and `embed`, and `val` and `val_groups` those of
+    `Debiaser.fit`.
 
     Images are encoded first. Their store is kept at `embeddings`, by default beside `output` as
     OUTPUT.embeddings, and is reused by the next run whatever becomes of this one.
@@ -89,16 +99,18 @@ def run(
     if val is not None and overlap(val, test):
         raise PairmineError("The validation and test rows overlap. Check --val and --test-split.")
     model.fit(train, pairs=pairs, val=val, val_groups=val_groups)
-    result = Run(pairs, model, evaluate(model, test, groups=attributes))
-    result.report.notes.extend(notes)
+    report = evaluate(model, test, groups=attributes)
+    report.notes.extend(notes)
+    page = Page(train, pairs, model, report)
     if output is not None:
         with staged(output, "run", overwrite) as folder:
             pairs.save(folder / "pairs")
             model.save(folder / "model")
-            scores = json.dumps(result.report.to_dict(), indent=1, default=str)
+            scores = json.dumps(report.to_dict(), indent=1, default=str)
             (folder / "scores.json").write_text(scores, encoding="utf-8")
+            page.write_into(folder)
             write_manifest(folder, "run", {"train_rows": len(train), "test_rows": len(test)})
-    return result
+    return Run(pairs, model, report, page, None if output is None else Path(output))
 
 
 def demo(output: PathLike | None = None, *, overwrite: bool = False) -> Run:
