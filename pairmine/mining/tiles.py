@@ -48,7 +48,7 @@ class Collector:
     def add(self, edges: Edges) -> None:
         self._parts.append(edges[edges.cosine > np.float64(self.above)])
         self._size += len(self._parts[-1])
-        if self._size > 2 * min(self.count or np.inf, self.budget.pairs):
+        if self._size > 2 * (self.count or self.budget.pairs):
             self.result()
 
     @property
@@ -66,7 +66,8 @@ class Collector:
         if self.count and len(edges) >= self.count:
             edges = edges.closest(self.count)
             self.above = float(np.nextafter(edges.cosine.min(), np.float32(-2)))
-        self.budget.require_pairs(len(edges))
+        elif not self.count:
+            self.budget.require_pairs(len(edges))
         self._parts, self._size = [edges], len(edges)
         return edges
 

@@ -95,8 +95,8 @@ def _against(
         for _, evidence in shortcuts
     ]
     explanation.append(
-        f"Learned a rank-{basis.shape[1]} change to W from {len(push):,} push and {len(pull):,} pull "
-        "pairs, and weighted the head so that those rows count as much as the usual ones."
+        f"Learned W, a change of rank {basis.shape[1]}, from {len(push):,} push and {len(pull):,} "
+        "pull pairs, and weighted the head so that those rows count as much as the usual ones."
     )
     if wrong.any():
         explanation.append(

@@ -38,6 +38,7 @@ class Evidence:
             return self.agreement > 2.5 and self.conflicting < 0.25 and self.overlap > -0.5
         return (
             self.agreement > 4
+            and self.separation > 3.6  # any less, and it may be just the tail of one cloud
             and self.conflicting < 0.12
             and self.two_sided > 0.6  # a sub-type belongs to one class
             and self.overlap > -0.25  # else it is no part of what sets the classes apart

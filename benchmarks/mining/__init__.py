@@ -1,0 +1,1 @@
+"""Selection throughput: pairmine's engines and their peers on the same work."""

@@ -1,0 +1,71 @@
+"""Commands on a large synthetic store on disk: time, peak memory, and what --dry-run foretold.
+
+    python -m benchmarks.mining.scale FOLDER/fashion.parquet STORE --rows 10000000 --memory 4G
+    python -m benchmarks.mining.scale FOLDER/fashion.parquet STORE --width 768 --whole-job
+
+STORE is generated if it does not exist. Memory is the peak of anonymous resident pages, so it
+includes Python and its libraries and leaves out mapped files, which the system can evict.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pyarrow as pa
+
+from benchmarks.mining.data import Source
+from pairmine.store.batches import Batch
+from pairmine.store.shards import write_store
+
+
+def command(*words: object) -> None:
+    start, peak = time.perf_counter(), 0
+    with subprocess.Popen([sys.executable, "-m", "pairmine", *map(str, words)]) as process:
+        while process.poll() is None:
+            held = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = max(peak, int(held[1]) if held else 0)
+            time.sleep(0.02)
+    if process.returncode:
+        sys.exit(process.returncode)
+    print(
+        f"== {words[0]}: {time.perf_counter() - start:.1f} s, {peak / 2**20:.2f} GB\n", flush=True
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("store", type=Path)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--width", type=int, default=512)
+    parser.add_argument("--memory", default="4G")
+    parser.add_argument("--whole-job", action="store_true", help="also fit, transform and eval")
+    args = parser.parse_args()
+    store, memory = args.store, ("--memory", args.memory)
+    if not store.exists():
+        batches = Source(args.data).batches(args.rows, args.width)
+        write_store((Batch(X, pa.table({"label": y % 2})) for X, y in batches), store)
+    shutil.rmtree(store / "index", ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=store.parent) as name:
+        out = Path(name)
+        command("mine", store, "--dry-run", *memory)
+        command("mine", store, "-o", out / "pairs", *memory)
+        if args.whole_job:
+            command("mine", store, "-o", out / "again", *memory)
+            for method in ("auto", "paper"):
+                command(
+                    "fit", store, "-o", out / method, "--pairs", out / "pairs", "--method", method
+                )
+            command("transform", out / "paper", store, "-o", out / "projected")
+            command("eval", out / "paper", store)
+
+
+if __name__ == "__main__":
+    main()

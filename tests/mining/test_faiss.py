@@ -1,0 +1,122 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from planted import clustered, cosine_matrix, pair_set, true_pairs
+
+import pairmine
+from pairmine import mine_pairs
+from pairmine.mining import audit, ivf
+from pairmine.mining.edges import Edges
+from pairmine.mining.index import Index
+from pairmine.mining.probing import NEAREST_FIRST, Prober, Rule
+
+
+@pytest.mark.parametrize("classes", [2, 10, 1500])
+@pytest.mark.parametrize(
+    "selection", [{"push_pairs": 9000}, {"push_above": 0.97}, {"neighbors": 4}]
+)
+def test_reaches_the_recall_and_returns_only_true_pairs(classes, selection):
+    X, y = clustered(3000, classes=classes, seed=classes)
+    pairs = mine_pairs(X, y, engine="faiss", **selection)
+    truth = true_pairs(X, y, **selection)
+    assert pairs.info["engine"] == "faiss"
+    assert pairs.info["share_scanned"] < 0.5
+    assert len(truth & pair_set(pairs.push)) >= 0.99 * len(truth) > 0
+    i, j, cosine = (pairs.push[name].to_numpy() for name in ("i", "j", "cosine"))
+    assert (y[i] != y[j]).all() and (i < j).all() and len(pair_set(pairs.push)) == len(i)
+    np.testing.assert_allclose(cosine, cosine_matrix(X)[i, j], atol=1e-6)
+    assert cosine.min() > selection.get("push_above", -1)
+    assert len(i) == selection.get("push_pairs", len(i))
+
+
+def test_the_reported_recall_is_the_true_one():
+    X, y = clustered(4000, clusters=1)
+    pairs = mine_pairs(X, y, push_pairs=20_000, engine="faiss", recall=0.5)
+    truth = true_pairs(X, y, push_pairs=20_000)
+    true_recall = len(truth & pair_set(pairs.push)) / len(truth)
+    assert 0.5 < true_recall < 0.97
+    assert pairs.recall.low < true_recall < pairs.recall.high
+
+
+def test_an_index_that_misses_is_caught_by_the_audit(monkeypatch):
+    monkeypatch.setattr(Prober, "fit", lambda *_: Rule(NEAREST_FIRST, np.inf))
+    X, y = clustered(3000, clusters=1)
+    pairs = mine_pairs(X, y, push_pairs=5000, engine="faiss")
+    assert pairs.info["engine"] == "exact"
+    assert "did not reach" in str(pairs)
+    assert pair_set(pairs.push) == true_pairs(X, y, push_pairs=5000)
+
+
+def test_tuning_and_audit_share_no_row(monkeypatch):
+    draws, real = [], ivf.Search._draw
+    monkeypatch.setattr(ivf.Search, "_draw", lambda *args: draws.append(real(*args)) or draws[-1])
+    mine_pairs(*clustered(3000), engine="faiss")
+    assert len(draws) >= 2
+    assert len(np.unique(np.concatenate(draws))) == sum(map(len, draws))
+
+
+def test_pairs_that_share_a_row_widen_the_interval():
+    def interval(i):
+        truth = Edges(i.astype(np.int32), np.arange(1000, 1400, dtype=np.int32), np.ones(400, "f4"))
+        recall = audit.measure(truth[20:], truth, -np.inf)
+        assert recall.estimate == 0.95
+        return recall.high - recall.low
+
+    assert interval(np.arange(400) // 20) > 3 * interval(np.arange(400))
+
+
+def test_isotropic_noise_goes_exact():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(3000, 200)), rng.integers(2, size=3000)
+    assert mine_pairs(X, y, engine="faiss").info["engine"] == "exact"
+
+
+@pytest.mark.parametrize("engine", ["exact", "faiss"])
+def test_heavy_duplicates(engine):
+    X, y = clustered(3000)
+    X[:1500] = X[np.arange(1500) % 3]
+    assert len(mine_pairs(X, y, push_pairs=500, engine=engine).push) == 500
+    found = pair_set(mine_pairs(X, y, push_above=0.99999, engine=engine).push)
+    assert found == true_pairs(X, y, push_above=0.99999)
+
+
+def test_results_repeat():
+    X, y = clustered(3000)
+    first, second = (mine_pairs(X, y, engine="faiss") for _ in range(2))
+    assert first.push.equals(second.push) and first.pull.equals(second.pull)
+
+
+@pytest.fixture
+def store(tmp_path):
+    X, y = clustered(3000)
+    split = np.where(np.arange(3000) % 5, "train", "test")
+    pq.write_table(
+        pa.table({"embedding": list(X), "label": y, "split": split}), tmp_path / "a.parquet"
+    )
+    return pairmine.import_data(tmp_path / "a.parquet", tmp_path / "store")
+
+
+def test_a_second_run_reuses_the_index(store, monkeypatch):
+    first = mine_pairs(store, engine="faiss")
+    monkeypatch.setattr(Index, "build", lambda *_: pytest.fail("built again"))
+    assert mine_pairs(pairmine.open(store.path), engine="faiss").push.equals(first.push)
+    assert "Reused" in str(mine_pairs(store, engine="faiss", neighbors=2))
+
+
+def test_other_rows_get_their_own_index(store):
+    mine_pairs(store, engine="faiss")
+    assert "Reused" not in str(mine_pairs(store, engine="faiss", split="all"))
+
+
+def test_a_damaged_index_is_rebuilt(store):
+    first = mine_pairs(store, engine="faiss")
+    next(store.path.glob("index/*/codes.npy")).write_bytes(b"cut")
+    second = mine_pairs(store, engine="faiss")
+    assert "Rebuilt" in str(second) and second.push.equals(first.push)
+
+
+def test_codes_that_exceed_the_budget_go_to_disk():
+    X, y = clustered(3000, width=400, clusters=3000)
+    options = {"engine": "faiss", "push_pairs": 200}
+    assert mine_pairs(X, y, memory="500K", **options).push.equals(mine_pairs(X, y, **options).push)
