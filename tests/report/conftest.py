@@ -24,7 +24,7 @@ def planted(tmp_path_factory):
     place = label ^ conflicts
     X = rng.normal(0, 0.1, (len(row), 24))
     X[:, :3] += np.column_stack([np.full(len(row), 3), 2 * place - 1, 0.6 * label - 0.3])
-    X[503] = X[502]
+    X[503], place[503], conflicts[503] = X[502], place[502], True  # a copy with the other label
     for k, colour in enumerate(("green", "blue")):
         Image.new("RGB", (300, 200), colour).save(folder / f"{k}.png")
     columns = {
