@@ -17,6 +17,7 @@ _HOMES = {
     "Debiaser": "projection",
     "Report": "eval",
     "evaluate": "eval",
+    "compare": "eval.comparison",
     "demo": "jobs",
     "run": "jobs",
     "info": "jobs",

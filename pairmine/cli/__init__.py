@@ -1,6 +1,6 @@
 """The command line. Each command is a thin shell over one Python call."""
 
-from pairmine.cli import data, images, mining, models  # noqa: F401  (they register the commands)
+from pairmine.cli import compare, data, images, mining, models  # noqa: F401  (they add commands)
 from pairmine.cli.shell import app
 
 

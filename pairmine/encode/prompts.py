@@ -25,7 +25,7 @@ def class_prompts(prompts: Prompts, classes: Sequence[Any]) -> dict[str, list[st
     names = [str(label) for label in classes]
     given = _read(Path(prompts)) if isinstance(prompts, str | Path) else prompts
     if not isinstance(given, Mapping):
-        if not _is_texts(given) or not all("{}" in template for template in given):
+        if not is_texts(given) or not all("{}" in template for template in given):
             raise PairmineError(
                 "Each template must have {} where the class goes, as in: a photo of a {}. "
                 'For a prompt of its own for each class, use JSON: {"cat": "a photo of a cat"}.'
@@ -38,26 +38,34 @@ def class_prompts(prompts: Prompts, classes: Sequence[Any]) -> dict[str, list[st
             f"{listing(name for name in names if name not in texts)}; unknown: "
             f"{listing(name for name in texts if name not in names)}."
         )
-    if blank := [name for name in names if not _is_texts(texts[name])]:
+    if blank := [name for name in names if not is_texts(texts[name])]:
         raise PairmineError(f"Give the classes {listing(blank)} a text, or a list of texts.")
     return {name: list(texts[name]) for name in names}
 
 
 def embed_prompts(encoder: Encoder, prompts: Mapping[str, list[str]]) -> torch.Tensor:
     """One unit row for each class: the direction of the mean of its unit prompts."""
+    rows = embed_texts(encoder, [text for group in prompts.values() for text in group])
+    return mean_directions(rows.split([len(group) for group in prompts.values()]))
+
+
+def embed_texts(encoder: Encoder, texts: list[str]) -> torch.Tensor:
+    """One row for each text, at the length that the encoder gives it."""
     if encoder.towers.text is None:
         raise PairmineError(
             f"The encoder ({encoder.record['model']}) cannot embed text. Leave out --prompts, or "
             "embed the images with CLIP or SigLIP."
         )
-    texts = [text for group in prompts.values() for text in group]
     with loading(f"the tokenizer of {encoder.record['model']}"), torch.no_grad():
         parts = [encoder.towers.text(texts[span]) for span in spans(len(texts), PROMPTS_AT_ONCE)]
-    groups = normalize(torch.cat(parts)).split([len(group) for group in prompts.values()])
-    return normalize(torch.stack([group.mean(dim=0) for group in groups]))
+    return torch.cat(parts)
 
 
-def _is_texts(value: Any) -> bool:
+def mean_directions(groups: Sequence[torch.Tensor]) -> torch.Tensor:
+    return normalize(torch.stack([normalize(group).mean(dim=0) for group in groups]))
+
+
+def is_texts(value: Any) -> bool:
     is_list = isinstance(value, list | tuple) and len(value) > 0
     return is_list and all(isinstance(text, str) and text.strip() for text in value)
 

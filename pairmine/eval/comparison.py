@@ -1,0 +1,195 @@
+"""`compare`: every method on the same rows, with what each was given."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pairmine.encode import Embedded
+from pairmine.encode.encoder import Encoder
+from pairmine.encode.inputs import RecordedEncoder, as_embeddings
+from pairmine.encode.prompts import Prompts
+from pairmine.errors import PairmineError, require_choice
+from pairmine.eval.groups import Score, Scores
+from pairmine.eval.methods import METHODS, autoencoder
+from pairmine.eval.methods.base import Method, Task
+from pairmine.eval.methods.texts import Texts
+from pairmine.eval.prompt_set import load_prompt_set
+from pairmine.eval.report import Report
+from pairmine.eval.rows import Rows, split_rows
+from pairmine.eval.table import Spread, Table
+from pairmine.eval.tuning import tuned
+from pairmine.mining.selection import checked_count
+from pairmine.outputs import PathLike
+from pairmine.progress import track
+from pairmine.store import Store, as_store
+
+# Every other need is a part of the prompt set.
+FROM_ROWS = {"images": "training images", "labels": "labels", "groups": "true groups"}
+FROM_PROMPTS = {
+    "classes": "class prompts",
+    "attributes": "attribute prompts",
+    "harmful": "harmful pairs",
+    "helpful": "helpful pairs",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    method: str
+    rule: str
+    scores: Scores
+    given: list[str]
+    tuning_saw: str
+    chosen: dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    entries: list[Entry]
+    skipped: dict[str, str]  # each method or rule that could not run, with the reason
+    notes: list[str]
+    prompts: dict[str, Any] | None  # kept, since results depend on the wording
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def report(self, method: str, rule: str = "head") -> Report:
+        """One entry's scores in every group, beside the plain head's if that ran."""
+        scores = {f"{entry.method}, {entry.rule}": entry.scores for entry in self.entries}
+        require_choice("The method and rule", name := f"{method}, {rule}", scores)
+        return Report(scores[name], scores.get("linear, head"), name, [])
+
+    def __repr__(self) -> str:
+        scores, inputs = [], []
+        for entry in self.entries:
+            name, worst = {"method": entry.method, "rule": entry.rule}, entry.scores.worst_group
+            shares = {k: Spread.of([v.accuracy]) for k, v in headline(entry.scores).items()}
+            interval = f"{100 * (worst.low or 0):.0f}-{100 * (worst.high or 0):.0f}"
+            scores.append(name | shares | {"its 95% interval": interval, "its rows": worst.count})
+            chosen = ", ".join(f"{key}={_brief(value)}" for key, value in entry.chosen.items())
+            given = ", ".join(entry.given)
+            inputs.append(name | {"given": given, "tuning saw": entry.tuning_saw, "chose": chosen})
+        skipped = [f"Skipped {name}: {why}" for name, why in self.skipped.items()]
+        tables = Table("Test accuracy %", scores), Table("Inputs", inputs, skipped + self.notes)
+        return "\n\n".join(map(str, tables))
+
+
+def compare(
+    X: Any,
+    y: Any = None,
+    *,
+    methods: str | Sequence[str] | None = None,
+    groups: Any = None,
+    prompts: Prompts | None = None,
+    encoder: PathLike | Encoder | None = None,
+    sae: PathLike | None = None,
+    tune_by: str = "groups",
+    steps: int = 1000,
+    seed: int = 0,
+    **options: Any,
+) -> Comparison:
+    """Fit each method on the `train` split and score it on `test`.
+
+    Settings are chosen on the `val` split, or else on a held-out fifth of the training rows.
+
+    Args:
+        X, y: A store or a path with a split column, and the labels if it lacks them.
+        methods: Names, as a list or with commas. The default is all whose inputs are there.
+        groups: The attributes to score by, as in `evaluate`.
+        prompts: A prompt set (a TOML file or a shipped set's name), or class prompts alone.
+        encoder: The encoder for the prompts, if the store records none.
+        sae: The weights of a sparse autoencoder for "semi", which otherwise trains a small one.
+        tune_by: "groups" or "classes": whose worst accuracy chooses the settings.
+        steps: For the paper's W. Below 1,000, the learning rate rises in proportion.
+        options: Those of `open`, for a path.
+    """
+    chosen = named_methods(methods)
+    require_choice("tune_by", tune_by, ("groups", "classes"))
+    checked_count("steps", steps)
+    whole = as_store(as_embeddings(X, **options), y) if options else as_store(X, y)
+    if groups is None and isinstance(whole, Embedded):
+        groups = whole.groups
+    train, val, test = split_rows(whole, groups)
+    weights = None if sae is None else autoencoder.load(sae, whole.width)
+    texts, why_no_texts = embed_prompt_set(prompts, encoder, whole, train)
+    task = Task(train, val, texts, weights, steps, seed)
+    return run_methods(chosen, task, test, tune_by == "groups", why_no_texts)
+
+
+def named_methods(names: str | Sequence[str] | None) -> list[Method]:
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",")]
+    for name in names or ():
+        require_choice("Each method", name, METHODS)
+    return [METHODS[name] for name in dict.fromkeys(names or METHODS)]
+
+
+def embed_prompt_set(
+    prompts: Prompts | None, encoder: PathLike | Encoder | None, whole: Store, train: Rows
+) -> tuple[Texts | None, str]:
+    """The texts, or else why there are none."""
+    if prompts is None:
+        return None, "there are no prompts. Give --prompts."
+    prompt_set = load_prompt_set(prompts, train.classes.tolist())
+    if encoder is None and whole.encoder is None:
+        return None, "the data records no encoder for the prompts. Name it with --encoder."
+    if not isinstance(encoder, Encoder):
+        encoder = RecordedEncoder(whole.encoder, encoder).loaded
+    if encoder.towers.text is None:
+        return None, "the encoder cannot embed text. Embed the images with CLIP or SigLIP."
+    return Texts(prompt_set, encoder, whole.width), ""
+
+
+def run_methods(
+    methods: list[Method], task: Task, test: Rows, by_groups: bool, why_no_texts: str
+) -> Comparison:
+    entries, skipped, notes = [], {}, []
+    with track("Comparing methods", len(methods)) as advance:
+        for method in methods:
+            rules = [rule for rule in method.rules if rule == "head" or task.embedded]
+            if why := _lacking(method, task, why_no_texts):
+                skipped[method.name], rules = why, []
+            elif len(rules) < len(method.rules):
+                skipped[f"{method.name} (cosine rule)"] = why_no_texts
+            for choice in tuned(method, task, rules, by_groups) if rules else ():
+                needs = [*method.needs, "classes" if choice.rule == "cosine" else "labels"]
+                given = [(FROM_ROWS | FROM_PROMPTS).get(n, n) for n in dict.fromkeys(needs)]
+                chosen = choice.settings | ({"C": choice.C} if choice.C else {})
+                scores = test.score(choice.logits(test.x))
+                entries.append(Entry(method.name, choice.rule, scores, given, choice.saw, chosen))
+                notes += [f"{method.name}: {note}" for note in choice.fitted.notes]
+            advance(1)
+    if not entries:
+        raise PairmineError(" ".join(f"Cannot run {name}: {why}" for name, why in skipped.items()))
+    prompts = asdict(task.texts.prompts) if task.embedded else None
+    if prompts:
+        notes.append(f"The prompts were written by {prompts['written_by']}.")
+    if ungrouped := entries[0].scores.ungrouped_rows:
+        notes.append(f"Test rows that lack an attribute, and so a group: {ungrouped:,}.")
+    return Comparison(entries, skipped, list(dict.fromkeys(notes)), prompts)
+
+
+def headline(scores: Scores) -> dict[str, Score]:
+    """The columns of a results table. The last is the worst joint cell."""
+    by_attribute = scores.worst_by_attribute
+    kind = "joint" if len(by_attribute) > 1 else "group" if by_attribute else "class"
+    each = {f"worst {name}": score for name, score in by_attribute.items() if kind == "joint"}
+    return {"overall": scores.overall, **each, f"worst {kind}": scores.worst_group}
+
+
+def _lacking(method: Method, task: Task, why_no_texts: str) -> str | None:
+    rows = task.val if method.learns_from_val and task.val else task.train
+    if "groups" in method.needs and not rows.attributes:
+        return "it needs the groups of the rows it learns from. Give --groups."
+    parts = [need for need in method.needs if need not in FROM_ROWS]
+    if parts and task.embedded is None:
+        return why_no_texts
+    if missing := [part for part in parts if not getattr(task.texts.prompts, part)]:
+        return f"the prompts have no {' or '.join(missing)}. Add them in a TOML prompt set."
+    return None
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "/".join(map(_brief, value))
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
