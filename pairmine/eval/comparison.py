@@ -6,7 +6,7 @@ from typing import Any
 
 from pairmine.encode import Embedded
 from pairmine.encode.encoder import Encoder
-from pairmine.encode.inputs import RecordedEncoder, as_embeddings
+from pairmine.encode.inputs import RecordedEncoder
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError, require_choice
 from pairmine.eval.groups import Score, Scores
@@ -22,6 +22,7 @@ from pairmine.mining.selection import checked_count
 from pairmine.outputs import PathLike
 from pairmine.progress import track
 from pairmine.store import Store, as_store
+from pairmine.store import open as open_store
 
 # Every other need is a part of the prompt set.
 FROM_ROWS = {"images": "training images", "labels": "labels", "groups": "true groups"}
@@ -69,9 +70,11 @@ class Comparison:
             chosen = ", ".join(f"{key}={_brief(value)}" for key, value in entry.chosen.items())
             given = ", ".join(entry.given)
             inputs.append(name | {"given": given, "tuning saw": entry.tuning_saw, "chose": chosen})
-        skipped = [f"Skipped {name}: {why}" for name, why in self.skipped.items()]
-        tables = Table("Test accuracy %", scores), Table("Inputs", inputs, skipped + self.notes)
-        return "\n\n".join(map(str, tables))
+        notes = self.skip_notes() + self.notes
+        return f"{Table('Test accuracy %', scores)}\n\n{Table('Inputs', inputs, notes)}"
+
+    def skip_notes(self) -> list[str]:
+        return [f"Skipped {name}: {why}" for name, why in self.skipped.items()]
 
 
 def compare(
@@ -106,7 +109,7 @@ def compare(
     chosen = named_methods(methods)
     require_choice("tune_by", tune_by, ("groups", "classes"))
     checked_count("steps", steps)
-    whole = as_store(as_embeddings(X, **options), y) if options else as_store(X, y)
+    whole = as_store(open_store(X, **options) if options else X, y)
     if groups is None and isinstance(whole, Embedded):
         groups = whole.groups
     train, val, test = split_rows(whole, groups)

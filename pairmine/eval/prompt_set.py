@@ -45,7 +45,7 @@ def _read(name: str, beside: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any
     path = (beside / name if Path(name).suffix else FOLDER / f"{name}.toml").resolve()
     if not path.is_file():
         raise PairmineError(
-            f"There is no prompt set {name!r}. Give a file, or one of {listing(shipped_sets(), 20)}."
+            f"There is no prompt set {name!r}. Give a file or one of {listing(shipped_sets(), 20)}."
         )
     if path in seen:
         raise PairmineError(f"{path} extends itself. Remove one 'extends'.")

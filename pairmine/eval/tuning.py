@@ -89,7 +89,7 @@ def _trial(method: Method, task: Task, by_groups: bool) -> tuple[Task, Rows, str
 
 
 def _merit(judge: Rows, choice: Choice) -> tuple[float, float]:
-    """Worst-group accuracy, then the mean. One miss would decide a tiny group, so they are pooled."""
+    """Worst-group accuracy, then the mean. Tiny groups are pooled, or one miss would decide."""
     correct = choice.logits(judge.x).argmax(dim=1).numpy() == judge.y
     is_tiny = np.bincount(judge.groups)[judge.groups] < FEWEST_GROUP_ROWS
     groups = np.unique(np.where(is_tiny, -1, judge.groups), return_inverse=True)[1]
