@@ -34,7 +34,8 @@ def summarise(folder: Path) -> None:
     records = [json.loads(line) for file in files for line in file.read_text().splitlines()]
     cases = {case: list(rows) for case, rows in groupby(records, lambda record: record["case"])}
     print(
-        "\n| Case | faiss | Recall | exact | auto | Tiled float32 | Best FAISS | Tiled / ours | FAISS / ours |"
+        "\n| Case | faiss | Recall | exact | auto | Tiled float32 | Best FAISS "
+        "| Tiled / faiss | FAISS / faiss |"
     )
     print("|---" * 9 + "|")
     for case, rows in cases.items():

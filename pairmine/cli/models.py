@@ -47,7 +47,7 @@ def demo(
 )
 def run(
     data: DataOrImages,
-    output: Annotated[Path, output("the pairs, the model and the scores")],
+    output: Annotated[Path, output("the pairs, model, scores and HTML report")],
     encode: dict[str, Any],
     find: dict[str, Any],
     train: dict[str, Any],

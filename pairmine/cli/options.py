@@ -35,6 +35,7 @@ def selecting(
     memory: Annotated[
         str | None, Option(help="Working memory, such as 4G. Default: half of the machine's.")
     ] = None,
+    device: Annotated[str, Option(help="cpu, cuda, or auto for a GPU if there is one.")] = "auto",
 ) -> dict[str, Any]:
     return dict(locals())
 
@@ -49,7 +50,6 @@ def training(
     batch_size: Annotated[int, Option(help="Pairs per step.")] = 512,
     learning_rate: Annotated[float | None, Option(help="Adam's step size.")] = None,
     C: Annotated[float | None, Option("--C", help="The head's inverse regularisation.")] = None,
-    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
 ) -> dict[str, Any]:
     return dict(locals())
 

@@ -28,6 +28,7 @@ def mine_pairs(
     engine: str = "auto",
     recall: float = 0.99,
     memory: int | str | None = None,
+    device: str = "auto",
     split: str | None = None,
     skip_invalid: bool = False,
     seed: int = 0,
@@ -48,6 +49,7 @@ def mine_pairs(
         engine: "exact", "faiss" (approximate, with a measured recall) or "auto" (the faster).
         recall: The share of the true pairs that the faiss engine must find.
         memory: Working memory, such as "4G". The default is half of the machine's.
+        device: "cpu", "cuda" (all GPUs), or "auto" for the GPUs, if any, on a large job.
         split: The split to mine. The default is "train" if there is a split column.
         skip_invalid: Leave out null, zero and non-finite rows instead of refusing them.
         seed: For the pull set and the faiss engine's samples.
@@ -58,7 +60,9 @@ def mine_pairs(
     pull_below = checked_cosine("pull_below", pull_below)
     store = training_rows(as_store(X, y, skip_invalid=skip_invalid), split)
     selection = Selection.checked(push_pairs, push_above, neighbors).or_default(store.labels)
-    miner = miner_for(store, selection, engine, recall, memory, seed)
+    miner = miner_for(
+        store, selection, engine=engine, recall=recall, memory=memory, device=device, seed=seed
+    )
     found = miner.run()
     push, notes = found.edges.unordered() if neighbors else found.edges, found.notes
 
@@ -93,6 +97,7 @@ def mine_pairs(
         "pull_pairs": len(pull.edges),
         "engine": found.engine,
         "recall": asdict(found.recall),
+        "gpus": miner.job.kernels.gpus,
         "share_scanned": found.scanned,
         "seed": int(seed),
         "notes": notes,
@@ -115,11 +120,10 @@ def training_rows(store: Store, split: str | None) -> Store:
     return store
 
 
-def miner_for(
-    store: Store, selection: Selection, engine: str, recall: float, memory: Any, seed: int
-) -> Miner:
-    folder = index_folder(store)
-    return Miner(store.vectors, store.labels, selection, engine, recall, memory, folder, seed)
+def miner_for(store: Store, selection: Selection, **options: Any) -> Miner:
+    return Miner(
+        store.vectors, store.labels, selection, index_folder=index_folder(store), **options
+    )
 
 
 def nothing_selected(threshold: float | None, highest: float) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pairmine.store.vectors import stable_order
+from pairmine.store.vectors import run_starts, stable_order
 
 MIXED = -1
 
@@ -28,11 +28,11 @@ class Blocks:
         keys = cells * classes + labels
         order = stable_order(keys)
         keys = keys[order]
-        sizes = np.diff(_run_starts(keys))
+        sizes = np.diff(run_starts(keys))
         pooled = np.repeat(sizes < fewest, sizes)
         keys = cells[order] * (classes + 1) + np.where(pooled, classes, labels[order])
         regrouped = stable_order(keys)
-        order, runs = order[regrouped], _run_starts(keys[regrouped])
+        order, runs = order[regrouped], run_starts(keys[regrouped])
         cuts = [
             np.linspace(start, stop, -((start - stop) // most), endpoint=False).astype(np.int64)
             if stop - start > most
@@ -54,7 +54,3 @@ class Blocks:
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.starts)
-
-
-def _run_starts(ordered: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, [len(ordered)]])

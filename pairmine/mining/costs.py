@@ -7,16 +7,12 @@ always gets the same plan. Only their ratios decide anything.
 from dataclasses import dataclass
 from functools import cached_property
 
-import torch
-
 from pairmine.mining import ivf
 from pairmine.mining.index import TRAINING_ROUNDS, TRAINING_ROWS_PER_CELL, cell_count
-from pairmine.mining.kernels import int8_is_usable
+from pairmine.mining.kernels import FLOAT_MULTIPLY, SELECT, Kernels
 from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.mining.survey import Survey
 
-FLOAT_MULTIPLY = 0.022
-SELECT = 0.3  # comparing one score with its limit
 READ = 0.8  # fetching and normalising one value of a row
 BLOCK = 700e3  # Python's work for one block of the index
 MERGE = 150  # sorting and tabulating one pair
@@ -28,6 +24,7 @@ EARLY_NEIGHBOURS = 4
 class Costs:
     survey: Survey
     selection: Selection
+    kernels: Kernels
     wanted: float  # about how many pairs will be returned
 
     @cached_property
@@ -48,7 +45,7 @@ class Costs:
     def indexing(self) -> float:
         cells = cell_count(self._rows)
         training = cells**2 * TRAINING_ROWS_PER_CELL * TRAINING_ROUNDS * FLOAT_MULTIPLY * 2
-        assigning = self._rows * cells * (self._index_width * _code_multiply() + SELECT)
+        assigning = self._rows * cells * self.kernels.score_cost(self._index_width)
         return self._encoding(self._index_width) + training * self._index_width + assigning
 
     def sampling(self, recall: float) -> float:
@@ -58,13 +55,11 @@ class Costs:
 
     def searching(self, comparisons: float) -> float:
         width, cells = self._index_width, cell_count(self._rows)
-        probing = self._rows * cells * (width * FLOAT_MULTIPLY + SELECT) + cells * 2 * BLOCK
+        probing = 2 * cells * (self._rows * self.kernels.score_cost(width) + BLOCK)
         probing *= 3 if self.selection.neighbors else 1
         # Each pair may be met from both of its rows.
         survivors = 1.4 * (self._survivors[width] * self.comparisons * self.wanted) ** 0.5
-        return (
-            probing + comparisons * (width * _code_multiply() + SELECT) + self._rescoring(survivors)
-        )
+        return probing + comparisons * self.kernels.score_cost(width) + self._rescoring(survivors)
 
     def at_best(self, recall: float, indexed: bool) -> float:
         """The whole indexed search, on data that suits an index."""
@@ -79,7 +74,7 @@ class Costs:
         return surveying + self.wanted * MERGE + self._rows * self._width * (READ + 4)
 
     def _screened(self, width: int, share: float) -> float:
-        scan = self.comparisons * (width * _code_multiply() + SELECT)
+        scan = self.comparisons * self.kernels.score_cost(width)
         return share * (scan + self._rescoring(self.comparisons * self._survivors[width]))
 
     def _rescoring(self, pairs: float) -> float:
@@ -111,10 +106,3 @@ class Costs:
     @property
     def _width(self) -> int:
         return self.survey.vectors.width
-
-
-def _code_multiply() -> float:
-    if not int8_is_usable():
-        return FLOAT_MULTIPLY
-    # Processors with AVX-512 nearly all have VNNI, which doubles int8's lead over float32.
-    return FLOAT_MULTIPLY / (3.5 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1.9)

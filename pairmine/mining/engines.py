@@ -5,13 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pairmine.devices import resolve_device
 from pairmine.errors import PairmineError, require_choice
 from pairmine.mining import exact, ivf
 from pairmine.mining.audit import EXACT, Recall
 from pairmine.mining.budget import Budget
 from pairmine.mining.costs import Costs
 from pairmine.mining.edges import Edges
+from pairmine.mining.gpu import GpuKernels
 from pairmine.mining.index import open_index
+from pairmine.mining.kernels import Kernels
 from pairmine.mining.screen import CodeScreen, PlainScreen
 from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.mining.survey import Survey
@@ -20,6 +23,7 @@ from pairmine.store import Vectors
 
 ENGINES = ("auto", "exact", "faiss")
 FEWEST_INDEXED = 256
+WORTH_A_GPU = 1e12  # multiplications in a float32 search
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Miner:
     memory: int | str | None = None
     index_folder: Path | None = None
     seed: int = 0
+    device: str = "cpu"
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -52,9 +57,14 @@ class Miner:
         if not 0 < self.recall <= 1:
             raise PairmineError(f"recall must be above 0 and at most 1, not {self.recall!r}.")
         self.budget = Budget.of(self.memory, len(self.vectors))
-        self.job = Job(self.vectors, self.labels, PlainScreen(self.vectors), self.budget)
+        self.job = Job(self.vectors, self.labels, PlainScreen(self.vectors), self.budget, Kernels())
+        on_gpu = resolve_device(self.device).type == "cuda"
+        # Starting a GPU takes longer than a small job, so one is used unasked only for large ones.
+        large = cross_pairs(self.labels) * self.vectors.width > WORTH_A_GPU
+        if on_gpu and (large or self.device == "cuda"):
+            self.job = replace(self.job, kernels=GpuKernels.on_all())
         self.survey = Survey(self.vectors, self.labels)
-        self.costs = Costs(self.survey, self.selection, self._wanted())
+        self.costs = Costs(self.survey, self.selection, self.job.kernels, self._wanted())
 
     def run(self) -> Found:
         slack = 1.5 if self.selection.push_above is not None else 1  # that count is an estimate
@@ -91,7 +101,7 @@ class Miner:
         return rest < self.costs.exact_plan[1]
 
     def _indexed(self) -> Found | None:
-        index = open_index(self.index_folder, self.survey, self.budget, self.notes)
+        index = open_index(self.index_folder, self.survey, self.job, self.notes)
         search = ivf.Search(
             self.job, index, self.selection, self.recall, self.seed, self.costs.wanted
         )

@@ -9,10 +9,10 @@ import torch
 
 from pairmine.mining import exact, ivf
 from pairmine.mining.api import miner_for, training_rows
-from pairmine.mining.budget import PAIR_BYTES, ROW_BYTES, Budget, size
-from pairmine.mining.costs import FLOAT_MULTIPLY
+from pairmine.mining.budget import PAIR_BYTES, ROW_BYTES, size
 from pairmine.mining.engines import Miner
 from pairmine.mining.index import Index
+from pairmine.mining.kernels import FLOAT_MULTIPLY
 from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.store import as_store
 
@@ -50,6 +50,7 @@ def estimate_mining(
     engine: str = "auto",
     recall: float = 0.99,
     memory: int | str | None = None,
+    device: str = "auto",
     split: str | None = None,
     skip_invalid: bool = False,
     seed: int = 0,
@@ -57,7 +58,9 @@ def estimate_mining(
     """Estimate a `mine_pairs` call with the same options. Nothing is written."""
     store = training_rows(as_store(X, y, skip_invalid=skip_invalid), split)
     selection = Selection.checked(push_pairs, push_above, neighbors).or_default(store.labels)
-    miner = miner_for(store, selection, engine, recall, memory, seed)
+    miner = miner_for(
+        store, selection, engine=engine, recall=recall, memory=memory, device=device, seed=seed
+    )
     if push_above is not None:
         miner.costs = replace(miner.costs, wanted=exact.count_above(miner.job, push_above, 8))
     costs, (width, cost), engine, disk = miner.costs, miner.costs.exact_plan, "exact", 0.0
@@ -93,7 +96,7 @@ def _trial_share(miner: Miner) -> float:
         share = cross_pairs(labels) / cross_pairs(miner.labels)
         selection = Selection(push_pairs=int(np.clip(miner.costs.wanted * share, 1, 1e7)))
     trial = Miner(miner.vectors.select(rows), labels, selection)
-    index = Index.build(trial.survey, Budget.of(None, len(rows)))
+    index = Index.build(trial.survey, trial.job)
     search = ivf.Search(trial.job, index, selection, miner.recall, miner.seed, trial.costs.wanted)
     if not search.can_tune:
         return 1.0

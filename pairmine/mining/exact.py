@@ -15,8 +15,7 @@ from pairmine.mining.tiles import Collector, Comparison, Job
 from pairmine.progress import track
 
 EVERYTHING = -1 - TIE
-BLOCK_ROWS = 1024
-TILE_QUERIES = 1 << 16
+TILE_BLOCKS = 64
 # Each level of the threshold estimate looks at this share of the pairs of the level above.
 ESTIMATE_SHARE = 1 / 40
 
@@ -34,7 +33,13 @@ def mine(job: Job, selection: Selection) -> Edges:
 def above(job: Job, rows: np.ndarray, threshold: float, count: int | None = None) -> Edges:
     """The pairs among `rows` above `threshold`, or the closest `count` of those."""
     blocks = _blocks(job, rows)
-    return run_tiles(job, _triangle(blocks), cross_pairs(job.labels[rows]), threshold, count)
+    return run_tiles(
+        job,
+        _triangle(blocks, TILE_BLOCKS * job.kernels.block_rows),
+        cross_pairs(job.labels[rows]),
+        threshold,
+        count,
+    )
 
 
 def closest(job: Job, rows: np.ndarray, count: int) -> Edges:
@@ -55,7 +60,7 @@ def neighbours(job: Job, queries: np.ndarray, k: int) -> Edges:
                 yield blocks[block], places
 
     ordered = queries[np.argsort(job.labels[queries], kind="stable")]
-    return run_neighbour_tiles(job, ordered, comparisons, k, most=4096)
+    return run_neighbour_tiles(job, ordered, comparisons, k, most=4 * job.kernels.block_rows)
 
 
 def run_tiles(
@@ -65,7 +70,8 @@ def run_tiles(
 
     def run(tile: list[Comparison]) -> tuple[Edges, int]:
         done = sum(len(block) * len(queries) for block, queries in tile)
-        return tiles.pairs_above(job, tile, above, count), done
+        with job.kernels.working():
+            return tiles.pairs_above(job, tile, above, count), done
 
     found = Collector(above, count, job.budget)
     with track("Mining pairs", work) as advance:
@@ -88,7 +94,8 @@ def run_neighbour_tiles(
 
     def run(span: slice) -> tuple[Edges, int]:
         rows = queries[span]
-        return tiles.nearest(job, rows, comparisons(rows), k), len(rows)
+        with job.kernels.working():
+            return tiles.nearest(job, rows, comparisons(rows), k), len(rows)
 
     size = max(1, min(most, (1 << 20) // k, max(-(-len(queries) // 4), 200)))
     parts = []
@@ -174,11 +181,11 @@ def _threshold_for(job: Job, rows: np.ndarray, count: int) -> float:
 
 def _blocks(job: Job, rows: np.ndarray) -> Blocks:
     # Smaller blocks on small inputs waste less on the diagonal, and keep every core busy.
-    most = int(np.clip(len(rows) // 12, 256, BLOCK_ROWS))
+    most = int(np.clip(len(rows) // 12, 256, job.kernels.block_rows))
     return Blocks.build(rows, job.labels[rows], np.zeros_like(rows), fewest=most // 4, most=most)
 
 
-def _triangle(blocks: Blocks) -> Iterator[list[Comparison]]:
+def _triangle(blocks: Blocks, tile_queries: int) -> Iterator[list[Comparison]]:
     """Each block against the rows before it, bar those of its own class, and against itself."""
     end = 0
     for block, label in enumerate(blocks.labels):
@@ -186,5 +193,5 @@ def _triangle(blocks: Blocks) -> Iterator[list[Comparison]]:
             end = blocks.starts[block + 1]
         elif block == 0 or label != blocks.labels[block - 1]:
             end = blocks.starts[block]
-        for span in spans(end, TILE_QUERIES):
+        for span in spans(end, tile_queries):
             yield [(blocks[block], blocks.order[span])]

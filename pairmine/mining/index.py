@@ -1,6 +1,7 @@
 """The IVF index: FAISS k-means cells over the rows' codes, kept beside a store's shards."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,10 @@ import torch
 
 from pairmine.devices import map_on_cores, spans
 from pairmine.errors import PairmineError
-from pairmine.mining.budget import Budget
-from pairmine.mining.kernels import CODE_LIMIT, product_with
+from pairmine.mining.kernels import CODE_LIMIT, Kernels
 from pairmine.mining.screen import CodeScreen
 from pairmine.mining.survey import Survey
-from pairmine.mining.tiles import PRODUCT_SCORES
+from pairmine.mining.tiles import Job
 from pairmine.outputs import INDEX_FOLDER, read_manifest, staged, write_manifest
 from pairmine.progress import track
 from pairmine.store import Store
@@ -32,19 +32,24 @@ class Index:
     cells: np.ndarray  # each row's cell
 
     @staticmethod
-    def build(survey: Survey, budget: Budget) -> "Index":
+    def build(survey: Survey, job: Job) -> "Index":
         import faiss
 
         width, rows = survey.index_width(), len(survey.vectors)
-        screen = CodeScreen.build(survey.vectors, survey.encoder(width), budget.empty_codes(width))
+        screen = CodeScreen.build(
+            survey.vectors, survey.encoder(width), job.budget.empty_codes(width)
+        )
         count = cell_count(rows)
         size = min(rows, count * TRAINING_ROWS_PER_CELL)
         sample = np.random.default_rng(0).choice(rows, size, replace=False)
-        kmeans = faiss.Kmeans(width, count, niter=TRAINING_ROUNDS, min_points_per_centroid=1)
+        gpu = min(job.kernels.gpus, faiss.get_num_gpus()) > 0
+        kmeans = faiss.Kmeans(
+            width, count, niter=TRAINING_ROUNDS, min_points_per_centroid=1, gpu=gpu
+        )
         with track("Training the index"):
             kmeans.train(screen.take(sample).float().numpy())
         centroids = np.asarray(kmeans.centroids)
-        return Index(screen, centroids, _assign(screen, centroids))
+        return Index(screen, centroids, _assign(screen, centroids, job.kernels))
 
     def save(self, folder: Path) -> None:
         import faiss
@@ -86,7 +91,7 @@ def index_folder(store: Store) -> Path | None:
     return store.path / INDEX_FOLDER / str(digest)[:16]
 
 
-def open_index(folder: Path | None, survey: Survey, budget: Budget, notes: list[str]) -> Index:
+def open_index(folder: Path | None, survey: Survey, job: Job, notes: list[str]) -> Index:
     """Reuse the index in `folder`, or build it and leave it there."""
     if folder and folder.exists():
         try:
@@ -95,7 +100,7 @@ def open_index(folder: Path | None, survey: Survey, budget: Budget, notes: list[
             return index
         except (ValueError, OSError, EOFError, RuntimeError) as error:
             notes.append(f"Rebuilt the store's index, which could not be read ({error}).")
-    index = Index.build(survey, budget)
+    index = Index.build(survey, job)
     if folder:
         try:
             index.save(folder)
@@ -104,14 +109,20 @@ def open_index(folder: Path | None, survey: Survey, budget: Budget, notes: list[
     return index
 
 
-def _assign(screen: CodeScreen, centroids: np.ndarray) -> np.ndarray:
-    """Each row's nearest centroid, by the int8 product, which beats FAISS's float32 search."""
-    codes = torch.from_numpy(centroids).round().clamp(-CODE_LIMIT, CODE_LIMIT)
-    product = product_with(codes.to(torch.int8), -codes.square().sum(dim=1) / 2)
+def _assign(screen: CodeScreen, centroids: np.ndarray, kernels: Kernels) -> np.ndarray:
+    """Each row's nearest centroid, by the product of codes, which beats FAISS's float32 search."""
+    rounded = torch.from_numpy(centroids).round().clamp(-CODE_LIMIT, CODE_LIMIT)
+    targets, bias = rounded.to(torch.int8), -rounded.square().sum(dim=1) / 2
 
-    def nearest(span: slice) -> np.ndarray:
-        scores = product(screen.take(np.arange(span.start, span.stop)))
-        return scores.numpy().argmax(axis=1).astype(np.int32)
+    def nearest(span: slice) -> list[np.ndarray]:
+        codes = torch.tensor(screen.codes[span])
+        with kernels.working():
+            product = kernels.product_with(targets, bias, len(codes))
+            return list(
+                kernels.in_spans(
+                    len(codes), len(targets), lambda s: kernels.best(product(codes[s]))
+                )
+            )
 
-    batches = spans(len(screen.codes), PRODUCT_SCORES // len(centroids))
-    return np.concatenate(list(map_on_cores(nearest, batches)))
+    parts = map_on_cores(nearest, spans(len(screen.codes), 16 * kernels.block_rows))
+    return np.concatenate(list(chain.from_iterable(parts)), dtype=np.int32)

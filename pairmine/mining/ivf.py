@@ -40,7 +40,7 @@ class Search:
         """`about` is a rough count of the pairs that the selection holds."""
         self.job, self.screen = replace(job, screen=index.screen), index.screen
         self.selection, self.allowed = selection, 1 - recall
-        self.prober = Prober(index, job.labels, selection.neighbors)
+        self.prober = Prober(index, job.labels, selection.neighbors, job.kernels)
         self._rng = np.random.default_rng(seed)
         self._rows = np.arange(len(job.labels), dtype=np.int32)
         self._unseen = np.ones(len(job.labels), bool)

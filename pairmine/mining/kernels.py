@@ -1,44 +1,106 @@
 """The three loops that mining spends its time in: products, selection and rescoring."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from pairmine.devices import spans
 from pairmine.store import Vectors
+from pairmine.store.vectors import run_starts
 
 # Without VNNI, x86 adds two uint8 x int8 products in a saturating int16. Codes within this limit,
 # shifted to be unsigned on one side, cannot overflow it: 2 * 180 * 90 < 2 ** 15.
 CODE_LIMIT = 90
+# Nanoseconds of one core: a float32 multiplication in a product, and comparing a score.
+FLOAT_MULTIPLY = 0.022
+SELECT = 0.3
+WORTH_PACKING = 1 << 24  # multiplications
+PAD = 64
 RESCORE_PAIRS = 1 << 13
 
+R = TypeVar("R")
 Product = Callable[[torch.Tensor], torch.Tensor]
 
 # Raised once per process, by whichever thread first builds a sparse tensor.
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
 
 
-def product_with(block: torch.Tensor, bias: torch.Tensor) -> Product:
-    """Prepare `queries -> queries @ block.T + bias` in float32, for int8 or float32 rows."""
-    if block.dtype == torch.int8 and int8_is_usable():
-        return _int8_product_with(block, bias)
-    columns = block.float().T
-    return lambda queries: torch.addmm(bias, queries.float(), columns)
+class TooDense(Exception):
+    """Too many scores passed to hand back at once."""
+
+
+class Kernels:
+    """Products and selection on the CPU. `gpu.GpuKernels` does the same on GPUs."""
+
+    gpus = 0
+    block_rows = 1024
+    product_scores = 1 << 20  # enough to hide Python, and few enough to stay in the cache
+
+    def score_cost(self, width: int) -> float:
+        """Nanoseconds of one core to screen a pair of codes."""
+        # Processors with AVX-512 nearly all have VNNI, which doubles int8's lead over float32.
+        wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+        return width * FLOAT_MULTIPLY / ((3.5 if wide else 1.9) if int8_is_usable() else 1) + SELECT
+
+    def working(self) -> AbstractContextManager[None]:
+        """Entered by each thread around its use of the kernels."""
+        return nullcontext()
+
+    def product_with(self, block: torch.Tensor, bias: torch.Tensor, queries: int) -> Product:
+        """Prepare `rows -> rows @ block.T + bias`, for about `queries` rows in all."""
+        worth_it = block.dtype == torch.int8 and queries * block.numel() > WORTH_PACKING
+        if worth_it and int8_is_usable():
+            return _int8_product_with(block, bias)
+        columns = block.float().T
+        return lambda rows: torch.addmm(bias, rows.float(), columns)
+
+    def at_least(self, scores: torch.Tensor, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The row and column of each score that reaches its row's limit, row by row."""
+        places = np.flatnonzero(scores.numpy() >= limits[:, None])
+        return np.divmod(places.astype(np.int32), np.int32(scores.shape[1]))
+
+    def best(self, scores: torch.Tensor) -> np.ndarray:
+        """The column of each row's highest score."""
+        return scores.numpy().argmax(axis=1)
+
+    def in_spans(self, queries: int, block: int, step: Callable[[slice], R]) -> Iterator[R]:
+        """`step` on runs of a block's queries, halving any that is too dense or too large."""
+        size = 1 << max(1, self.product_scores // block).bit_length() - 1
+        waiting = [(start, min(queries, start + size)) for start in range(0, queries, size)][::-1]
+        while waiting:
+            start, stop = waiting.pop()
+            try:
+                result = step(slice(start, stop))
+            except (TooDense, torch.OutOfMemoryError):
+                if stop - start == 1:
+                    raise
+                middle = (start + stop) // 2
+                waiting += [(middle, stop), (start, middle)]
+            else:
+                yield result
 
 
 def _int8_product_with(block: torch.Tensor, bias: torch.Tensor) -> Product:
+    # oneDNN compiles a kernel for each new shape, so shapes are padded to a few.
+    width, count = block.shape[1], len(block)
+    block = torch.nn.functional.pad(block, (0, 0, 0, -count % (PAD // 2)))
+    bias = torch.nn.functional.pad(bias, (0, len(block) - count))
+    bias = bias - CODE_LIMIT * block.sum(dim=1, dtype=torch.int32)
     packed = torch.ops.onednn.qlinear_prepack(block, None)
     scale, zero = torch.ones(1), torch.zeros(1, dtype=torch.long)
-    bias = bias - CODE_LIMIT * block.sum(dim=1, dtype=torch.int32)
 
-    def product(queries: torch.Tensor) -> torch.Tensor:
-        unsigned = queries.view(torch.uint8) + CODE_LIMIT
-        return torch.ops.onednn.qlinear_pointwise.default(
+    def product(rows: torch.Tensor) -> torch.Tensor:
+        unsigned = torch.empty(len(rows) + -len(rows) % PAD, width, dtype=torch.uint8)
+        torch.add(rows.view(torch.uint8), CODE_LIMIT, out=unsigned[: len(rows)])
+        scores = torch.ops.onednn.qlinear_pointwise.default(
             unsigned, 1.0, 0, packed, scale, zero, bias, 1.0, 0, torch.float32, "none", [], ""
         )
+        return scores[: len(rows), :count]
 
     return product
 
@@ -57,42 +119,43 @@ def int8_is_usable() -> bool:
     return torch.equal(result, codes.float() @ codes.float().T)
 
 
-def at_least(scores: torch.Tensor, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The row and column of each score that reaches its row's limit."""
-    places = np.flatnonzero(scores.numpy() >= limits[:, None])
-    return np.divmod(places.astype(np.int32), np.int32(scores.shape[1]))
-
-
 def cosines(vectors: Vectors, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """The true cosine of each pair; quickest when nearby pairs share rows.
+    """The true cosines of distinct pairs that come in runs of one `i` and share their `j`s.
 
-    A pair's result does not depend on which others are computed with it, so every engine and
-    every tiling gives the same number.
+    A pair's result does not depend on which others are computed with it, or on which way round
+    it is, so every engine and every tiling gives the same number.
     """
     result = np.empty(len(i), np.float32)
     for span in spans(len(i), RESCORE_PAIRS):
-        left, left_places = _distinct(i[span])
-        right, right_places = _distinct(j[span])
-        entries, places = _distinct(left_places << 16 | right_places)
+        starts = run_starts(i[span])
+        right, places = _distinct(j[span])
         pattern = torch.sparse_csr_tensor(
-            torch.from_numpy(np.searchsorted(entries, np.arange(len(left) + 1) << 16)),
-            torch.from_numpy(entries & 0xFFFF),
-            torch.zeros(len(entries)),
-            (len(left), len(right)),
+            torch.from_numpy(starts),
+            torch.from_numpy(places),
+            torch.zeros(len(places)),
+            (len(starts) - 1, len(right)),
             check_invariants=False,
         )
-        dots = torch.sparse.sampled_addmm(pattern, vectors.unit(left), vectors.unit(right).T)
-        result[span] = dots.values().numpy()[places]
+        (a, a_norms), (b, b_norms) = (
+            vectors.with_norms(i[span][starts[:-1]]),
+            vectors.with_norms(right),
+        )
+        norms = np.repeat(a_norms.numpy(), np.diff(starts)) * b_norms.numpy()[places]
+        result[span] = torch.sparse.sampled_addmm(pattern, a, b.T).values().numpy() / norms
     return result.clip(-1, 1, out=result)
+
+
+def scattered_cosines(vectors: Vectors, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """The cosines of any pairs."""
+    dots = vectors.select(i).map(lambda span, unit: unit.mul_(vectors.unit(j[span])).sum(dim=1))
+    return torch.cat([torch.empty(0), *dots]).clamp(-1, 1).numpy()
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`np.unique(rows, return_inverse=True)` for under 2 ** 16 rows, by a quicker sort."""
     packed = rows.astype(np.int64) << 16 | np.arange(len(rows))
     packed.sort()
-    ordered = packed >> 16
-    first = np.ones(len(rows), bool)
-    first[1:] = ordered[1:] != ordered[:-1]
+    starts = run_starts(packed >> 16)
     places = np.empty(len(rows), np.int64)
-    places[packed & 0xFFFF] = np.cumsum(first) - 1
-    return ordered[first], places
+    places[packed & 0xFFFF] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    return packed[starts[:-1]] >> 16, places

@@ -15,8 +15,8 @@ from pairmine.devices import spans
 from pairmine.mining.blocks import MIXED, Blocks
 from pairmine.mining.edges import Edges
 from pairmine.mining.index import Index
-from pairmine.mining.kernels import at_least
-from pairmine.mining.tiles import PRODUCT_SCORES, Comparison
+from pairmine.mining.kernels import Kernels
+from pairmine.mining.tiles import Comparison
 from pairmine.store.vectors import group_by
 
 # Weights of: row to block, row to anchor, anchor to block, the row's leftover, the block's spread.
@@ -37,8 +37,8 @@ class Prober:
     neighbours are wanted, the nearest block that is sure to hold `k` rows of other classes.
     """
 
-    def __init__(self, index: Index, labels: np.ndarray, k: int | None) -> None:
-        self.screen, self.labels, self.k = index.screen, labels, k
+    def __init__(self, index: Index, labels: np.ndarray, k: int | None, kernels: Kernels) -> None:
+        self.screen, self.labels, self.k, self.kernels = index.screen, labels, k, kernels
         fewest = max(64, len(labels) // len(index.centroids) // 6)
         rows = np.arange(len(labels))
         self.blocks = blocks = Blocks.build(rows, labels, index.cells, fewest=fewest, most=4096)
@@ -80,33 +80,33 @@ class Prober:
     def probes(self, rows: np.ndarray, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
         """Places in `rows`, and the block that each probes, anchors aside."""
         to_block, to_anchor, between, leftover, spread = rule.weights.tolist()
+        anchors, labels, kernels = self._anchors(rows), self.labels[rows], self.kernels
+        targets = np.arange(len(self.blocks), dtype=np.int32)
+        if labels.min() == labels.max():
+            targets = targets[self.blocks.labels != labels[0]]
         bias = (to_block + between) * self.squares + spread * self.spreads
-        anchors = self._anchors(rows)
-        found = []
-        for span in spans(len(rows), PRODUCT_SCORES // len(self.blocks) + 1):
-            part, labels = rows[span], self.labels[rows[span]]
-            codes, anchor = self.screen.take(part).float(), self.centres[anchors[span]]
-            # The two distances that involve the block are linear in its centre: one product.
-            point = -2 * (to_block * codes + between * anchor)
-            own = (
-                to_block * self.screen.squares[part]
-                + to_anchor * (codes - anchor).square().sum(dim=1).numpy()
-                + between * self.squares[anchors[span]].numpy()
-                + leftover * self.screen.leftovers[part] ** 2
-            )
-            targets = np.arange(len(self.blocks))
-            if labels.min() == labels.max():
-                targets = np.flatnonzero(self.blocks.labels != labels[0])
-            odds = torch.addmm(bias[targets], point, self.centres[targets].T)
-            limits = np.where(anchors[span] < 0, -np.inf, rule.bar - own).astype(np.float32)
-            places, columns = at_least(odds, limits)
-            blocks, anchored = targets[columns], anchors[span][places]
-            cells = np.arange(len(self.blocks)) if self.k else self.blocks.cells
-            keep = (cells[blocks] != cells[anchored]) | (anchored < 0)
-            keep &= self.blocks.labels[blocks] != labels[places]
-            found.append(np.stack([places[keep] + span.start, blocks[keep]], dtype=np.int32))
-        places, blocks = np.concatenate(found, axis=1)
-        return places, blocks
+        codes, anchor = self.screen.take(rows).float(), self.centres[anchors]
+        own = (
+            to_block * self.screen.squares[rows]
+            + to_anchor * (codes - anchor).norm(dim=1).square().numpy()
+            + between * self.squares[anchors].numpy()
+            + leftover * self.screen.leftovers[rows] ** 2
+        )
+        limits = np.where(anchors < 0, -np.inf, rule.bar - own).astype(np.float32)
+        # The two distances that involve the block are linear in its centre: one product.
+        points = codes.mul_(-2 * to_block).add_(anchor, alpha=-2 * between)
+
+        def step(span: slice) -> np.ndarray:
+            places, columns = kernels.at_least(product(points[span]), limits[span])
+            return np.stack([places + span.start, targets[columns]])
+
+        with kernels.working():
+            product = kernels.product_with(self.centres[targets], bias[targets], len(rows))
+            places, blocks = np.hstack(list(kernels.in_spans(len(rows), len(targets), step)))
+        cells = np.arange(len(self.blocks)) if self.k else self.blocks.cells
+        keep = (cells[blocks] != cells[anchors[places]]) | (anchors[places] < 0)
+        keep &= self.blocks.labels[blocks] != labels[places]
+        return places[keep], blocks[keep]
 
     def own_cell(self, block: int) -> np.ndarray:
         """The rows of the block's cell that are compared with it: one triangle of the cell."""
@@ -142,7 +142,7 @@ class Prober:
         if not self.k:
             return self.homes[rows]
         anchors = []
-        for span in spans(len(rows), PRODUCT_SCORES // len(self.blocks) + 1):
+        for span in spans(len(rows), Kernels.product_scores // len(self.blocks) + 1):
             distances = self._distances(rows[span], self.squares.where(self._sure, torch.inf))
             nearest = distances.argmin(axis=1)
             anchors.append(np.where(distances.min(axis=1) < np.inf, nearest, -1))

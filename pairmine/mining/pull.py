@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from pairmine.devices import map_on_cores, spans
 from pairmine.mining.edges import Edges
-from pairmine.mining.kernels import cosines
+from pairmine.mining.kernels import scattered_cosines
 from pairmine.progress import track
 from pairmine.store import Vectors
 from pairmine.store.vectors import group_by
 
 # A uniform pick among the qualifying rows of a uniform sample is uniform among all that qualify.
-# Rows that find no partner in one sample try the next, larger one.
-CANDIDATES = (128, 1024, 8192)
+# A row first tries those drawn with it, which are at hand, and then ever larger samples.
+DRAWN_TOGETHER = 32
+CANDIDATES = (256, 4096)
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,12 @@ def same_class_cosines(vectors: Vectors, labels: np.ndarray, seed: int) -> np.nd
     """The cosines of a few thousand random rows, each with a random other row of its class."""
     rng = np.random.default_rng(seed)
     order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
-    places = rng.integers(len(labels), size=4096)
+    places = rng.integers(len(labels), size=2048)
     places = places[sizes[labels[order[places]]] > 1]
     classes = labels[order[places]]
     start, size = (np.cumsum(sizes) - sizes)[classes], sizes[classes]
     partners = start + (places - start + rng.integers(1, size)) % size
-    return cosines(vectors, order[places], order[partners])
+    return scattered_cosines(vectors, order[places], order[partners])
 
 
 def default_pull_below(vectors: Vectors, labels: np.ndarray, seed: int) -> float:
@@ -61,7 +63,7 @@ def sample_pull(vectors: Vectors, labels: np.ndarray, below: float, quota: int, 
                 take = max(64, int(1.1 * (quota - len(drawn[k]))), len(members[k]) - len(rows))
                 batch, waiting[k] = rows[:take], rows[take:]
                 tasks += [
-                    (k, batch[s], int(rng.integers(1 << 62))) for s in spans(len(batch), 4096)
+                    (k, batch[s], int(rng.integers(1 << 62))) for s in spans(len(batch), 1 << 14)
                 ]
             parts = {k: [drawn[k]] for k in waiting}
             for (k, _, _), (edges, lost) in zip(tasks, map_on_cores(draw, tasks), strict=True):
@@ -80,20 +82,30 @@ def sample_pull(vectors: Vectors, labels: np.ndarray, below: float, quota: int, 
 def _draw(
     vectors: Vectors, rows: np.ndarray, members: np.ndarray, below: float, rng: np.random.Generator
 ) -> tuple[Edges, int]:
-    parts = []
+    """A partner among `members` for each of `rows`, which are in random order."""
+    parts, whole = [], len(rows) - len(rows) % DRAWN_TOGETHER
+    unmatched = [rows[whole:]]
+
+    def pick(batch: np.ndarray, candidates: np.ndarray, scores: torch.Tensor) -> None:
+        values = scores.reshape(len(batch), -1).numpy()
+        candidates = np.broadcast_to(candidates, values.shape)
+        allowed = (values < np.float64(below)) & (batch[:, None] != candidates)
+        places = np.flatnonzero(allowed)
+        starts = np.searchsorted(places, np.arange(len(batch) + 1) * values.shape[1])
+        found = np.flatnonzero(counts := np.diff(starts))
+        picks = found, places[starts[found] + rng.integers(counts[found])] % values.shape[1]
+        parts.append(Edges(batch[found], candidates[picks], values[picks].clip(-1, 1)))
+        unmatched.append(batch[counts == 0])
+
+    for start in range(0, whole, 1024):
+        sets = rows[start : min(whole, start + 1024)].reshape(-1, DRAWN_TOGETHER)
+        unit = vectors.unit(sets.ravel()).view(*sets.shape, -1)
+        pick(sets.ravel(), sets.repeat(DRAWN_TOGETHER, axis=0), unit @ unit.mT)
     for size in CANDIDATES:
-        size, unmatched = min(size, len(members)), [rows[:0]]
-        for span in spans(len(rows), max(size // 4, 128)):
-            batch, candidates = rows[span], rng.choice(members, size, replace=False)
-            scores = (vectors.unit(batch) @ vectors.unit(candidates).T).numpy()
-            allowed = (scores < np.float64(below)) & (batch[:, None] != candidates)
-            counts = allowed.sum(axis=1)
-            found = np.flatnonzero(counts)
-            nth = (np.cumsum(counts) - counts)[found] + rng.integers(counts[found])
-            picks = np.flatnonzero(allowed)[nth] % size
-            parts.append(Edges(batch[found], candidates[picks], scores[found, picks].clip(-1, 1)))
-            unmatched.append(batch[counts == 0])
-        rows = np.concatenate(unmatched)
-        if size == len(members):
+        rows, unmatched = np.concatenate(unmatched), [rows[:0]]
+        for span in spans(len(rows), 256):
+            candidates = rng.choice(members, min(size, len(members)), replace=False)
+            pick(rows[span], candidates, vectors.unit(rows[span]) @ vectors.unit(candidates).T)
+        if size >= len(members):
             return Edges.join(parts), 0
-    return Edges.join(parts), len(rows)
+    return Edges.join(parts), sum(map(len, unmatched))

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from pairmine.mining.edges import TIE
-from pairmine.mining.kernels import CODE_LIMIT, Product, product_with
+from pairmine.mining.kernels import CODE_LIMIT
 from pairmine.progress import track
 from pairmine.store import Vectors
 
@@ -27,10 +27,10 @@ ROUNDING = 2e-3
 
 class Screen(Protocol):
     def take(self, rows: np.ndarray) -> torch.Tensor:
-        """The rows as the left side of a product."""
+        """The rows as one side of a product."""
 
-    def product(self, block: np.ndarray, floor: float) -> Product:
-        """Scores against the rows `block`, for pairs whose cosine must reach at least `floor`."""
+    def bias(self, block: np.ndarray, floor: float) -> torch.Tensor:
+        """What to add to products with these rows, if no wanted cosine is under `floor`."""
 
     def limits(self, rows: np.ndarray, floors: np.ndarray | float) -> np.ndarray:
         """The least score that a pair can have if its cosine reaches the row's floor."""
@@ -45,8 +45,8 @@ class PlainScreen:
     def take(self, rows: np.ndarray) -> torch.Tensor:
         return self.vectors.unit(rows)
 
-    def product(self, block: np.ndarray, floor: float) -> Product:
-        return product_with(self.take(block), torch.zeros(len(block)))
+    def bias(self, block: np.ndarray, floor: float) -> torch.Tensor:
+        return torch.zeros(len(block))
 
     def limits(self, rows: np.ndarray, floors: np.ndarray | float) -> np.ndarray:
         return np.zeros(len(rows), np.float32) + np.float32(floors) - np.float32(20 * TIE)
@@ -120,9 +120,8 @@ class CodeScreen:
     def take(self, rows: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(self.codes.take(rows, axis=0))
 
-    def product(self, block: np.ndarray, floor: float) -> Product:
-        bias = self._allowance(block, self.radius(floor) * self.shrink)
-        return product_with(self.take(block), torch.from_numpy(bias))
+    def bias(self, block: np.ndarray, floor: float) -> torch.Tensor:
+        return torch.from_numpy(self._allowance(block, self.radius(floor) * self.shrink))
 
     def limits(self, rows: np.ndarray, floors: np.ndarray | float) -> np.ndarray:
         radius = self.radius(floors) * self.shrink

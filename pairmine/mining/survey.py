@@ -10,7 +10,7 @@ from pairmine.store import Vectors
 
 CODE_WIDTHS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 # An index keeps enough components to hold this share of the squared distance of close pairs.
-INDEX_SHARE = 0.62
+INDEX_SHARE = 0.7
 
 
 class Survey:

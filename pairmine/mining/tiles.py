@@ -1,24 +1,24 @@
 """A tile: a pure function from blocks of rows to pairs. Both engines are lists of tiles."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, starmap
 
 import numpy as np
 import torch
 
-from pairmine.devices import spans
 from pairmine.mining.budget import Budget
 from pairmine.mining.edges import TIE, Edges
-from pairmine.mining.kernels import at_least, cosines
+from pairmine.mining.kernels import Kernels, Product, cosines
 from pairmine.mining.screen import Screen
 from pairmine.store import Vectors
 
-# Scores per product: large enough to hide Python, small enough to stay in the cache.
-PRODUCT_SCORES = 1 << 20
 RESCORE_AFTER = 1 << 15
 
 # Rows of a block, and the queries to compare with them.
 Comparison = tuple[np.ndarray, np.ndarray]
+# The two rows of each pair that passed the screen.
+Candidates = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,11 @@ class Job:
     labels: np.ndarray
     screen: Screen
     budget: Budget
+    kernels: Kernels
+
+    def product(self, block: np.ndarray, floor: float, queries: int) -> Product:
+        bias = self.screen.bias(block, floor)
+        return self.kernels.product_with(self.screen.take(block), bias, queries)
 
     def rescore(self, i: np.ndarray, j: np.ndarray) -> Edges:
         """The true cosines of those candidates that differ in class."""
@@ -77,16 +82,24 @@ def pairs_above(
 ) -> Edges:
     """The cross-class pairs above a cosine, of which only the closest `count` are sure to stay."""
     found, pending = Collector(above, count, job.budget), _Pending()
-    for block, queries in comparisons:
-        product = job.screen.product(block, above)
-        limits = job.screen.limits(queries, above)
-        for span in spans(len(queries), PRODUCT_SCORES // len(block)):
-            rows, columns = at_least(product(job.screen.take(queries[span])), limits[span])
-            pending.add(queries[span][rows], block[columns])
-            if pending.size >= RESCORE_AFTER:
-                found.add(job.rescore(*pending.pop()))
-                if found.unbeatable:
-                    return found.parts()
+
+    def candidates(block: np.ndarray, queries: np.ndarray) -> Iterator[Candidates]:
+        product, limits = job.product(block, above, len(queries)), job.screen.limits(queries, above)
+
+        def step(span: slice) -> Candidates:
+            rows, columns = job.kernels.at_least(
+                product(job.screen.take(queries[span])), limits[span]
+            )
+            return queries[span][rows], block[columns]
+
+        return job.kernels.in_spans(len(queries), len(block), step)
+
+    for i, j in chain.from_iterable(starmap(candidates, comparisons)):
+        pending.add(i, j)
+        if pending.size >= RESCORE_AFTER:
+            found.add(job.rescore(*pending.pop()))
+            if found.unbeatable:
+                break
     found.add(job.rescore(*pending.pop()))
     return found.parts()
 
@@ -98,32 +111,39 @@ def nearest(job: Job, rows: np.ndarray, comparisons: Iterable[Comparison], k: in
     """
     best, pending = Edges.join([]), _Pending()
     floors = np.full(len(rows), -1, np.float32)  # each row's k-th best cosine so far
-    left = job.screen.take(rows)
+    left = job.screen.take(rows).numpy()
+
+    def candidates(block: np.ndarray, queries: np.ndarray) -> Iterator[Candidates]:
+        product = job.product(block, float(floors[queries].min()), len(queries))
+
+        def step(span: slice) -> Candidates:
+            places = queries[span]
+            scores = product(torch.from_numpy(left.take(places, axis=0)))
+            if len(block) > k and (blind := np.flatnonzero(floors[places] == -1)).size:
+                floors[places[blind]] = _first_floors(
+                    job, rows[places[blind]], block, scores[blind], k
+                )
+            limits = job.screen.limits(rows[places], floors[places])
+            hits, columns = job.kernels.at_least(scores, limits)
+            return places[hits], block[columns]
+
+        return job.kernels.in_spans(len(queries), len(block), step)
 
     def merged() -> Edges:
         places, partners = pending.pop()
         cross = job.labels[rows[places]] != job.labels[partners]
         places, partners = places[cross], partners[cross]
         new = Edges(places, partners, cosines(job.vectors, rows[places], partners))
-        edges = Edges.join([best, new[new.cosine >= floors[places]]]).unique()
+        edges = Edges.join([best, new[new.cosine >= floors[places]]])
         ranks = edges.ranks()
         last = edges[ranks == k - 1]
         floors[last.i] = np.maximum(floors[last.i], last.cosine)
         return edges[ranks < k]
 
-    for block, queries in comparisons:
-        product = job.screen.product(block, max(float(floors[queries].min()), -1))
-        for span in spans(len(queries), PRODUCT_SCORES // len(block)):
-            places = queries[span]
-            scores = product(left[torch.from_numpy(places).long()])
-            if len(block) > k and (blind := np.flatnonzero(floors[places] == -1)).size:
-                floors[places[blind]] = _first_floors(
-                    job, rows[places[blind]], block, scores[torch.from_numpy(blind)], k
-                )
-            hits, columns = at_least(scores, job.screen.limits(rows[places], floors[places]))
-            pending.add(places[hits], block[columns])
-            if pending.size >= max(RESCORE_AFTER, k * len(rows)):
-                best = merged()
+    for places, partners in chain.from_iterable(starmap(candidates, comparisons)):
+        pending.add(places, partners)
+        if pending.size >= max(RESCORE_AFTER, k * len(rows)):
+            best = merged()
     best = merged()
     return Edges(rows[best.i], best.j, best.cosine)
 
@@ -132,10 +152,10 @@ def _first_floors(
     job: Job, rows: np.ndarray, block: np.ndarray, scores: torch.Tensor, k: int
 ) -> np.ndarray:
     """A cosine that `k` of the block reach for each row, so that not all need rescoring."""
-    same = torch.from_numpy(job.labels[rows][:, None] == job.labels[block])
-    top, columns = scores.masked_fill_(same, -torch.inf).topk(k, sorted=False)
-    true = cosines(job.vectors, np.repeat(rows, k), block[columns.numpy().ravel()])
-    return np.where(top.isfinite().all(dim=1).numpy(), true.reshape(-1, k).min(axis=1), -1)
+    left, right = (torch.from_numpy(job.labels[part]).to(scores.device) for part in (rows, block))
+    top, columns = scores.masked_fill_(left[:, None] == right, -torch.inf).topk(k, sorted=False)
+    true = cosines(job.vectors, np.repeat(rows, k), block[columns.cpu().numpy().ravel()])
+    return np.where(top.isfinite().all(dim=1).cpu().numpy(), true.reshape(-1, k).min(axis=1), -1)
 
 
 class _Pending:

@@ -11,7 +11,7 @@ import torch
 
 from pairmine.devices import resolve_device
 from pairmine.mining.edges import Edges
-from pairmine.mining.kernels import cosines
+from pairmine.mining.kernels import scattered_cosines
 from pairmine.projection.head import PLAIN_C, balanced, fit_head
 from pairmine.projection.mixture import Attribute
 from pairmine.projection.model import Classifier, plain_classifier
@@ -51,7 +51,7 @@ def candidates(problem: Problem, wide: bool) -> Iterator[Candidate]:
 
 def _plain(problem: Problem, notes: list[str], why: str) -> Candidate:
     store, C = problem.store, problem.settings.C or PLAIN_C
-    plain = problem.plain if C == PLAIN_C else plain_classifier(store, C)
+    plain = problem.plain if C == PLAIN_C else plain_classifier(store, C, problem.settings.device)
     line = f"{why}, so W is the identity and the head is the plain one at C={C:g}."
     return Candidate(plain, {"shortcuts": [], "C": C}, [line], notes)
 
@@ -63,6 +63,7 @@ def _against(
     strengths: tuple[float, ...],
 ) -> Iterator[Candidate]:
     store, settings = problem.store, problem.settings
+    device = resolve_device(settings.device)
     attributes = [attribute for attribute, _ in shortcuts]
     chances = np.zeros((2, len(store)), np.float32)
     for attribute in attributes:
@@ -79,9 +80,7 @@ def _against(
     training = settings.override(
         Training(push_to, 1.0, steps=150, learning_rate=0.04, weight_decay=0)
     )
-    W = train_map(
-        store.vectors, push, pull, training, settings.seed, resolve_device(settings.device), basis
-    )
+    W = train_map(store.vectors, push, pull, training, settings.seed, device, basis)
 
     weights = np.ones(len(store))
     if len(sample.rows) >= MOST_ROWS:  # the rows not searched have no known group
@@ -104,7 +103,7 @@ def _against(
         )
     spread = float(project(store.vectors.unit(sample.rows[:4096]), W).var(dim=0).sum())
     for C in [settings.C] if settings.C else [f * HEAD_STRENGTH / spread for f in strengths]:
-        head = fit_head(store.vectors, store.labels, weights, W, C)
+        head = fit_head(store.vectors, store.labels, weights, W, C, device)
         chosen = {"shortcuts": [asdict(evidence) for _, evidence in shortcuts], "C": C}
         yield Candidate(
             Classifier(W, head), chosen | asdict(training), explanation, sample.notes, chances
@@ -125,7 +124,7 @@ def _pairs(
         if len(usual := members[~conflicting[members]]):
             i = np.repeat(members[conflicting[members]], PULL_PARTNERS)
             j = rng.choice(usual, len(i))
-            parts.append(Edges(i, j, cosines(store.vectors, i, j)))
+            parts.append(Edges(i, j, scattered_cosines(store.vectors, i, j)))
     return push, Edges.join(parts)
 
 

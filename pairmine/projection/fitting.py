@@ -32,7 +32,7 @@ def fit_model(
 ) -> Model:
     wide, notes, suspects = validation is not None, [], Edges.join([])
     if method == "linear":
-        plain = plain_classifier(store, PLAIN_C)
+        plain = plain_classifier(store, PLAIN_C, settings.device)
         candidates = _linear(store, plain, settings)
     else:
         pairs = pairs or mine_pairs(store, **settings.mining)
@@ -42,7 +42,10 @@ def fit_model(
             raise PairmineError(
                 f"There is nothing to train on. {nothing_selected(threshold, highest)}"
             )
-        plain, suspects = plain_classifier(store, PLAIN_C), near_identical(push, store)
+        plain, suspects = (
+            plain_classifier(store, PLAIN_C, settings.device),
+            near_identical(push, store),
+        )
         rows = np.union1d(suspects.i, suspects.j)
         problem = Problem(store, settings, plain, push, pull, pairs.info["pull_below"], rows)
         candidates = (auto if method == "auto" else paper).candidates(problem, wide)
@@ -90,7 +93,7 @@ def _conflicts(candidate: Candidate, store: Store) -> pa.Table:
 
 def _linear(store: Store, plain: Classifier, settings: Settings) -> Iterator[Candidate]:
     for C in (settings.C,) if settings.C else (PLAIN_C, 1.0, 10.0, 1000.0):
-        classifier = plain if C == PLAIN_C else plain_classifier(store, C)
+        classifier = plain if C == PLAIN_C else plain_classifier(store, C, settings.device)
         yield Candidate(classifier, {"C": C}, [f"Fitted the plain class-balanced head at C={C:g}."])
 
 

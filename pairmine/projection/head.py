@@ -35,7 +35,12 @@ def balanced(labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarra
 
 
 def fit_head(
-    vectors: Vectors, labels: np.ndarray, weights: np.ndarray, W: torch.Tensor | None, C: float
+    vectors: Vectors,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    W: torch.Tensor | None,
+    C: float,
+    device: torch.device | str = "cpu",
 ) -> Head:
     """Fit on the projected rows, or on a weighted sample of them if they are too many to hold."""
     rows, weights = _sample(weights, head_rows(vectors.width))
@@ -43,7 +48,7 @@ def fit_head(
     with track("Fitting the head"):
         for span, part in vectors.select(rows).map(lambda span, unit: (span, project(unit, W))):
             z[span] = part
-        return solve_head(z, labels[rows], weights, C, classes=int(labels.max()) + 1)
+        return solve_head(z.to(device), labels[rows], weights, C, classes=int(labels.max()) + 1)
 
 
 def head_rows(width: int) -> int:
@@ -56,36 +61,39 @@ def solve_head(
     """Minimise C * weighted cross-entropy + |weight|^2 / 2, as scikit-learn's does."""
     # scikit-learn fits two classes with one vector, which is two vectors of half its length.
     penalty = (2 if classes == 2 else 1) / (C * weights.sum())
-    share = torch.from_numpy(weights / weights.sum()).float()
-    targets, mean = torch.from_numpy(labels).long(), share @ z
+    share = torch.from_numpy(weights / weights.sum()).to(z)
+    targets, mean = torch.from_numpy(labels).to(z.device, torch.long), share @ z
     steps = _preconditioner(z, mean, penalty, classes)
-    batch = max(256, min(LOGITS_AT_ONCE // classes, (1 << 20) // z.shape[1]))
+    # A CPU reads each batch twice, and should find it in the cache the second time.
+    cached = (1 << 20) // z.shape[1] if z.is_cpu else len(z)
+    batch = max(256, min(LOGITS_AT_ONCE // classes, cached))
 
     def unpack(flat: np.ndarray) -> Head:
-        values = torch.from_numpy(flat).float().view(classes, -1)
+        values = torch.from_numpy(flat).to(z).view(classes, -1)
         weight = values[:, :-1] @ steps.T
         return Head(weight, values[:, -1] - weight @ mean)
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         head = unpack(flat)
         loss = penalty * float(head.weight.double().square().sum()) / 2
-        slope, bias_slope = penalty * head.weight, torch.zeros(classes)
+        slope, bias_slope = penalty * head.weight, z.new_zeros(classes)
         for x, y, w in zip(z.split(batch), targets.split(batch), share.split(batch), strict=True):
             logs = torch.addmm(head.bias[:, None], head.weight, x.T).log_softmax(dim=0)
-            own = y, torch.arange(len(y))
+            own = y, torch.arange(len(y), device=z.device)
             loss -= float(logs[own].double() @ w.double())
             errors = logs.exp_()
             errors[own] -= 1
             slope.addmm_(errors.mul_(w), x)
             bias_slope += errors.sum(dim=1)
         slope = slope.addr_(bias_slope, mean, alpha=-1) @ steps
-        return loss, torch.column_stack([slope, bias_slope]).double().numpy().ravel()
+        return loss, torch.column_stack([slope, bias_slope]).cpu().double().numpy().ravel()
 
     start = np.zeros(classes * (z.shape[1] + 1))
     options = {"maxiter": MAX_ITERATIONS, "ftol": 1e-7, "gtol": 1e-6}
     # SciPy's idle BLAS threads would otherwise spin against torch's.
     with threadpool_limits({"libscipy_openblas": 1}):
-        return unpack(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
+        best = unpack(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
+    return Head(best.weight.cpu(), best.bias.cpu())
 
 
 def _preconditioner(

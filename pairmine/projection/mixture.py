@@ -76,6 +76,7 @@ def infer_attribute(
     wrong_share, other_classes = NEVER, ((1 - is_class) / (classes - 1)).log()
     folds = [slice(fold, None, FOLDS) for fold in range(FOLDS)]
 
+    fits: list[Attribute] = []
     for done in range(1, ROUNDS + 1):
         whitening = torch.linalg.inv(torch.linalg.cholesky(noise + ridge)).T
         precision = whitening @ whitening.T
@@ -132,10 +133,10 @@ def infer_attribute(
         attribute = Attribute(
             usual, chances, mislabelled, *whole.float().split([classes, values]), whitening
         )
+        fits = [*fits[:1], attribute] if done > FIRST_ROUNDS else [attribute]
         shares = attribute.shares(labels)
         wrong, conflicting = float(mislabelled.sum()), float(attribute.conflicts(labels).sum())
         if done == FIRST_ROUNDS:
-            trusting = attribute
             wrong_share = (wrong + conflicting) / 2 / len(z) + NEVER
         elif done == ROUNDS - 1:
             # Hard conflicting rows look mislabelled too, and losing them costs more than keeping
@@ -143,7 +144,7 @@ def infer_attribute(
             wrong_share = 0.03 * max(0, wrong - conflicting / 3) / len(z) + NEVER
         elif done > FIRST_ROUNDS:
             wrong_share = wrong / len(z) + NEVER
-    return trusting, attribute
+    return fits[0], fits[1]
 
 
 def _sums(labels: torch.Tensor, rows: torch.Tensor, classes: int) -> torch.Tensor:

@@ -11,6 +11,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from pairmine.devices import resolve_device
 from pairmine.errors import PairmineError
 from pairmine.outputs import PathLike, read_manifest, staged, write_manifest
 from pairmine.projection.head import Head, balanced, fit_head
@@ -31,9 +32,14 @@ class Classifier:
         return self.head.logits(project(unit, self.W))
 
 
-def plain_classifier(store: Store, C: float) -> Classifier:
+def plain_classifier(store: Store, C: float, device: str = "auto") -> Classifier:
     """The class-balanced head on the rows as they are."""
-    return Classifier(None, fit_head(store.vectors, store.labels, balanced(store.labels), None, C))
+    return Classifier(
+        None,
+        fit_head(
+            store.vectors, store.labels, balanced(store.labels), None, C, resolve_device(device)
+        ),
+    )
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def _fit(
         f"{pull_below:.3f} towards {training.pull_to:.3f}."
     ]
     for C in (settings.C,) if settings.C else Cs:
-        head = fit_head(store.vectors, store.labels, balanced(store.labels), W, C)
+        head = fit_head(store.vectors, store.labels, balanced(store.labels), W, C, device)
         chosen = {
             "push_pairs": len(push),
             "pull_pairs": len(pull),

@@ -18,6 +18,7 @@ MINING_OPTIONS = (
     "engine",
     "recall",
     "memory",
+    "device",
 )
 
 

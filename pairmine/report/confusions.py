@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from torch.nn.functional import normalize
 
 from pairmine.mining.edges import Edges
 from pairmine.store import Store
-from pairmine.store.vectors import normalise
 
 MOST_CLASS_PAIRS = 6
 PAIRS_IN_ALL = 12
@@ -41,7 +41,7 @@ def varied(pairs: Edges, store: Store, most: int) -> Edges:
     # Ranking within each row keeps one row with thousands of partners from filling the candidates.
     ranks = pairs.both_ways().ranks().reshape(2, -1).max(axis=0)
     pairs = pairs[np.lexsort((-pairs.cosine, ranks))[:CANDIDATES]]
-    middles = normalise(store.vectors.unit(pairs.i) + store.vectors.unit(pairs.j)).numpy()
+    middles = normalize(store.vectors.unit(pairs.i) + store.vectors.unit(pairs.j)).numpy()
     likeness = np.full(len(pairs), -1.0)
     chosen: list[int] = []
     while len(chosen) < most and np.isfinite(likeness).any():

@@ -36,16 +36,30 @@ class Vectors:
         """A copy of the rows as they are stored."""
         rows = self.rows[which]
         if len(self.chunks) == 1:
-            return np.ascontiguousarray(self.chunks[0][rows])
+            return _gather(self.chunks[0], rows)
         out = np.empty((len(rows), self.width), self.dtype)
         homes = np.searchsorted(self.starts, rows, side="right") - 1
         for home, places in group_by(homes):
-            out[places] = self.chunks[home][rows[places] - self.starts[home]]
+            out[places] = _gather(self.chunks[home], rows[places] - self.starts[home])
         return out
 
     def unit(self, which: np.ndarray | slice = slice(None)) -> torch.Tensor:
         """The rows scaled to length 1. A row of zeros stays zero."""
-        return normalise(torch.from_numpy(self.raw(which)))
+        rows, norms = self.with_norms(which)
+        return rows.div_(norms[:, None])
+
+    def with_norms(self, which: np.ndarray | slice) -> tuple[torch.Tensor, torch.Tensor]:
+        """Float32 rows of some safe length, and those lengths."""
+        stored = torch.from_numpy(self.raw(which))
+        rows = stored.float()
+        norms = torch.linalg.vector_norm(rows, dim=1)
+        unsafe = np.flatnonzero(~((norms.numpy() > 1e-12) & (norms.numpy() < 1e12)))
+        if len(unsafe):
+            # Squares this small or large leave float32's range, so shrink those rows first.
+            peaks = stored[unsafe].abs().amax(dim=1, keepdim=True).double().clamp(min=1e-308)
+            rows[unsafe] = (stored[unsafe] / peaks).float()
+            norms[unsafe] = torch.linalg.vector_norm(rows[unsafe], dim=1).clamp(min=0.5)
+        return rows, norms
 
     def map(self, function: Callable[[slice, torch.Tensor], R]) -> Iterator[R]:
         """`function(span, unit rows)` over all rows, in cache-sized batches on all cores."""
@@ -53,16 +67,16 @@ class Vectors:
         return map_on_cores(lambda span: function(span, self.unit(span)), batches)
 
 
-def normalise(rows: torch.Tensor) -> torch.Tensor:
-    """Float32 unit rows. May overwrite `rows`."""
-    single = rows.float()
-    norms = torch.linalg.vector_norm(single, dim=1, keepdim=True)
-    if len(norms) and not 1e-12 < norms.min() <= norms.max() < 1e12:
-        # Squares this small or large leave float32's range, so shrink the rows first.
-        peaks = rows.abs().amax(dim=1, keepdim=True).double().clamp(min=1e-308)
-        single = (rows / peaks).float()
-        norms = torch.linalg.vector_norm(single, dim=1, keepdim=True).clamp(min=0.5)
-    return single.div_(norms)
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts, and the end."""
+    return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
+
+
+def _gather(chunk: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    # `take` is the quicker, but would first copy the whole of a strided array.
+    return (
+        chunk.take(rows, axis=0) if chunk.flags.c_contiguous else np.ascontiguousarray(chunk[rows])
+    )
 
 
 def group_by(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -71,8 +85,7 @@ def group_by(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         return
     order = stable_order(keys)
     ordered = keys[order]
-    edges = [0, *(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1).tolist(), len(keys)]
-    for start, stop in pairwise(edges):
+    for start, stop in pairwise(run_starts(ordered).tolist()):
         yield int(ordered[start]), order[start:stop]
 
 

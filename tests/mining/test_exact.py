@@ -85,6 +85,7 @@ def awkward(kind, rng):
 @pytest.mark.parametrize("width", [32, 97])
 @pytest.mark.parametrize("kind", ["clustered", "isotropic", "outliers", "low rank"])
 def test_the_code_screen_loses_no_pair(kind, width, int8, monkeypatch):
+    monkeypatch.setattr(kernels, "WORTH_PACKING", 0)
     if not int8:
         monkeypatch.setattr(kernels, "int8_is_usable", lambda: False)
     X, y = awkward(kind, np.random.default_rng(width))
@@ -100,14 +101,18 @@ def test_the_code_screen_loses_no_pair(kind, width, int8, monkeypatch):
 def test_the_int8_product_is_exact_at_the_limit():
     codes = torch.randint(-1, 2, (50, 192), generator=torch.Generator().manual_seed(0))
     codes = (codes * kernels.CODE_LIMIT).to(torch.int8)
-    product = kernels.product_with(codes[:21], torch.arange(21.0))(codes)
+    product = kernels.Kernels().product_with(codes[:21], torch.arange(21.0), 10**6)(codes)
     assert torch.equal(product.long(), codes.long() @ codes[:21].long().T + torch.arange(21))
 
 
 def test_same_class_blocks_are_skipped(monkeypatch):
     X, y = clustered(4000)
-    compared, real = [], kernels.at_least
-    spy = lambda scores, limits: compared.append(scores.numel()) or real(scores, limits)  # noqa: E731
-    monkeypatch.setattr("pairmine.mining.tiles.at_least", spy)
+    compared, real = [], kernels.Kernels.at_least
+
+    def spy(self, scores, limits):
+        compared.append(scores.numel())
+        return real(self, scores, limits)
+
+    monkeypatch.setattr(kernels.Kernels, "at_least", spy)
     exact.above(Miner(Vectors([X]), y, Selection(push_pairs=1)).job, np.arange(4000), 0.99)
     assert sum(compared) == (y == 0).sum() * (y == 1).sum()
