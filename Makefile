@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-test gpu-benchmark
 
 demo: .venv/installed
 	$(BIN)/pairmine demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q
+
+gpu-test: .venv/installed-dev
+	$(BIN)/pytest -q -rs tests/test_gpu.py
+
+gpu-benchmark: .venv/installed
+	$(BIN)/python -m benchmarks.gpu
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
