@@ -17,6 +17,7 @@ from pairmine.store.gathering import gather
 from pairmine.store.readers.folders import Source, find_sources
 from pairmine.store.shards import write_store
 from pairmine.store.side_table import attach
+from pairmine.store.spaces import differences
 from pairmine.store.store import Store
 
 
@@ -116,7 +117,7 @@ def _checked(batches: Iterable[Batch], checker: Checker) -> Iterator[Batch]:
 def _encoder(sources: list[Source]) -> dict[str, Any] | None:
     stores = [source.path for source in sources if kind_of(source.path)]
     known = [encoder for path in stores if (encoder := read_manifest(path, "store")["encoder"])]
-    if any(encoder != known[0] for encoder in known):
+    if any(differences(encoder, known[0]) for encoder in known):
         raise PairmineError(
             "These stores come from different encoders, so they cannot be joined. "
             "Embed all the images with one model."
