@@ -132,14 +132,14 @@ def embed_prompt_set(
 ) -> tuple[Texts | None, str]:
     """The texts, or else why there are none."""
     if prompts is None:
-        return None, "there are no prompts. Give --prompts."
+        return None, "There are no prompts. Give --prompts."
     prompt_set = load_prompt_set(prompts, train.classes.tolist())
     if encoder is None and whole.encoder is None:
-        return None, "the data records no encoder for the prompts. Name it with --encoder."
+        return None, "The data records no encoder for the prompts. Name it with --encoder."
     if not isinstance(encoder, Encoder):
         encoder = RecordedEncoder(whole.encoder, encoder).loaded
     if encoder.towers.text is None:
-        return None, "the encoder cannot embed text. Embed the images with CLIP or SigLIP."
+        return None, "The encoder cannot embed text. Embed the images with CLIP or SigLIP."
     return Texts(prompt_set, encoder, whole.width), ""
 
 
@@ -150,11 +150,14 @@ def run_methods(
     with track("Comparing methods", len(methods)) as advance:
         for method in methods:
             rules = [rule for rule in method.rules if rule == "head" or task.embedded]
-            if why := _lacking(method, task, why_no_texts):
-                skipped[method.name], rules = why, []
-            elif len(rules) < len(method.rules):
+            try:
+                _check_inputs(method, task, why_no_texts)
+                choices = list(tuned(method, task, rules, by_groups))
+            except PairmineError as error:  # one method's lack must not cost the others' results
+                skipped[method.name], choices = str(error), []
+            if choices and len(rules) < len(method.rules):
                 skipped[f"{method.name} (cosine rule)"] = why_no_texts
-            for choice in tuned(method, task, rules, by_groups) if rules else ():
+            for choice in choices:
                 needs = [*method.needs, "classes" if choice.rule == "cosine" else "labels"]
                 given = [(FROM_ROWS | FROM_PROMPTS).get(n, n) for n in dict.fromkeys(needs)]
                 chosen = choice.settings | ({"C": choice.C} if choice.C else {})
@@ -180,16 +183,15 @@ def headline(scores: Scores) -> dict[str, Score]:
     return {"overall": scores.overall, **each, f"worst {kind}": scores.worst_group}
 
 
-def _lacking(method: Method, task: Task, why_no_texts: str) -> str | None:
+def _check_inputs(method: Method, task: Task, why_no_texts: str) -> None:
     rows = task.val if method.learns_from_val and task.val else task.train
     if "groups" in method.needs and not rows.attributes:
-        return "it needs the groups of the rows it learns from. Give --groups."
+        raise PairmineError("It needs the groups of the rows it learns from. Give --groups.")
     parts = [need for need in method.needs if need not in FROM_ROWS]
     if parts and task.embedded is None:
-        return why_no_texts
-    if missing := [part for part in parts if not getattr(task.texts.prompts, part)]:
-        return f"the prompts have no {' or '.join(missing)}. Add them in a TOML prompt set."
-    return None
+        raise PairmineError(why_no_texts)
+    if missing := " or ".join(part for part in parts if not getattr(task.texts.prompts, part)):
+        raise PairmineError(f"The prompts have no {missing}. Add them in a TOML prompt set.")
 
 
 def _brief(value: Any) -> str:

@@ -1,7 +1,7 @@
 """All the text that the comparison methods take, from a TOML file or a shipped set."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import cycle, product
 from pathlib import Path
@@ -85,9 +85,9 @@ def _checked(parts: dict[str, Any], labels: list[str]) -> PromptSet:
         parts["captions"] = [" ".join(words) for words in product(*parts["captions"].values())]
 
     for part in {"contexts", "captions"} & set(parts):
-        _require(part, is_texts(parts[part]) and len(parts[part]) > 1, "two texts or more")
+        _require(part, _is_several(parts[part]), "two texts or more")
     for part in {"harmful", "helpful"} & set(parts):
-        pairs = parts[part] if isinstance(parts[part], list) else [None]
+        pairs: list[Any] = parts[part] if isinstance(parts[part], list) else [None]
         _require(part, all(is_texts(p) and len(p) == 2 for p in pairs), "a list of pairs of texts")
     if "attributes" in parts:
         fits = _is_table(parts["attributes"], lambda v: _is_table(v, is_texts) and len(v) > 1)
@@ -95,7 +95,11 @@ def _checked(parts: dict[str, Any], labels: list[str]) -> PromptSet:
     return PromptSet(**parts)
 
 
-def _is_table(value: Any, suits: Any) -> bool:
+def _is_several(texts: Any) -> bool:
+    return is_texts(texts) and len(texts) > 1
+
+
+def _is_table(value: Any, suits: Callable[[Any], bool]) -> bool:
     return isinstance(value, Mapping) and all(map(suits, value.values()))
 
 

@@ -59,7 +59,7 @@ class Rows:
 
 def split_rows(whole: Store, groups: Any) -> tuple[Rows, Rows | None, Rows]:
     """The training rows, the validation rows if there are any, and the test rows."""
-    names = encode(whole.column("split"))[0] if "split" in whole.column_names else []
+    names = whole.column("split").unique().to_pylist() if "split" in whole.column_names else []
     splits = {usual_name(str(name).strip()) for name in names}
     if not {"train", "test"} <= splits:
         raise PairmineError(

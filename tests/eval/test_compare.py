@@ -15,6 +15,7 @@ from pairmine.encode.encoder import Encoder
 from pairmine.encode.towers import Towers
 from pairmine.errors import PairmineError
 from pairmine.eval.methods import METHODS
+from pairmine.eval.methods.base import Method
 from pairmine.eval.prompt_set import load_prompt_set, shipped_sets
 
 WIDTH = 12
@@ -55,6 +56,7 @@ def test_every_method_runs_under_each_of_its_rules(data, monkeypatch):
     monkeypatch.setattr("pairmine.eval.methods.fairerclip.FEATURES", 64)
     monkeypatch.setattr("pairmine.eval.methods.autoencoder.STEPS", 5)
     monkeypatch.setattr("pairmine.eval.methods.prism.ITEMS", 12)
+    monkeypatch.setattr(Method, "settings", lambda self, whole=Method.settings: whole(self)[:2])
     result = pairmine.compare(data, groups="place", prompts="waterbirds", encoder=toy(), steps=5)
     entries = {(entry.method, entry.rule): entry for entry in result.entries}
     assert set(entries) == {(name, rule) for name, m in METHODS.items() for rule in m.rules}
@@ -120,6 +122,13 @@ def test_mistakes_are_named(data, options, message):
 def test_rows_without_a_test_split_are_refused(tmp_path):
     with pytest.raises(PairmineError, match="'train' and 'test'"):
         pairmine.compare(planted(tmp_path / "train.parquet", ("train",)))
+
+
+def test_a_method_that_cannot_be_tuned_costs_no_other_its_result():
+    rows = {"embedding": list(np.eye(6)), "label": [0, 1] * 3}
+    rows["split"] = ["train"] * 4 + ["test"] * 2
+    result = pairmine.compare(pa.table(rows), methods="jtt,auto")
+    assert "too few" in result.skipped["jtt"] and result.entries[0].method == "auto"
 
 
 def test_the_command_prints_json(data):

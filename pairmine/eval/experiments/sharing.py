@@ -1,5 +1,7 @@
 """Do the closest cross-class pairs share a shortcut?"""
 
+from typing import Any
+
 import numpy as np
 
 from pairmine.eval.experiments.study import Study
@@ -25,7 +27,9 @@ def shared_attributes(study: Study) -> Table:
         codes["all attributes"] = np.where((stacked >= 0).all(axis=0), joint, -1)
 
     shares = {name: Spread.of([_agreeing(train.y, each) / total]) for name, each in codes.items()}
-    rows = [{"cross-class pairs": f"all {total:,}", "from cosine": None, **shares}]
+    rows: list[dict[str, Any]] = [
+        {"cross-class pairs": f"all {total:,}", "from cosine": None, **shares}
+    ]
     for count in counts:
         pairs = push.closest(count)
         shares = {

@@ -26,7 +26,7 @@ def fit(task: Task, C: float) -> Fitted:
         drawn = np.concatenate([rng.choice(places, size, replace=False) for places in members])
         heads.append(_sparse_head(rows, drawn, features, C, task.seed))
     mean = torch.from_numpy(np.mean(heads, axis=0)).float()
-    note = f"drew from the {source} rows, {size:,} from each group (the size of the smallest)."
+    note = f"Drew from the {source} rows, {size:,} from each group (the size of the smallest)."
     return Fitted(features, head=Head(mean[:, :-1], mean[:, -1]), notes=[note])
 
 

@@ -10,7 +10,7 @@ def fit(task: Task, first_C: float, extra_weight: float, C: float) -> Fitted:
     train = task.train
     first = balanced_head(train, train.x, first_C)
     wrong = first.logits(train.x).argmax(dim=1).numpy() != train.y
-    notes = [] if wrong.any() else ["found no training mistakes, so it is the plain head."]
+    notes = [] if wrong.any() else ["Found no training mistakes, so it is the plain head."]
     return Fitted(head=balanced_head(train, train.x, C, 1 + extra_weight * wrong), notes=notes)
 
 

@@ -11,12 +11,12 @@ def fit(task: Task) -> Fitted:
     texts, sae = task.texts, task.sae
     captions = texts.raw(texts.prompts.captions)
     paraphrases = [texts.raw(each) for each in texts.prompts.paraphrases.values()]
-    note = "used the sparse autoencoder that was given."
+    note = "Used the sparse autoencoder that was given."
     if sae is None:
         corpus = torch.cat([captions, *paraphrases])
         sae = autoencoder.train(corpus, task.generator())
         note = (
-            f"is an approximation: it trained its own autoencoder, with {autoencoder.LATENTS} "
+            f"An approximation: it trained its own autoencoder, with {autoencoder.LATENTS} "
             f"latents, on {len(corpus):,} texts. --sae loads a full one."
         )
     neutral, prompts = autoencoder.encode(sae, captions), []
