@@ -7,6 +7,7 @@ import torch
 from pairmine.devices import resolve_device
 from pairmine.mining import mine_pairs
 from pairmine.mining.edges import Edges
+from pairmine.projection import paper
 from pairmine.projection.trainer import Training, train_map
 from pairmine.store import Store
 
@@ -31,9 +32,7 @@ class Mined:
         return Mined(store, *pairs.edges(store), *thresholds, seed)
 
     def margins(self, reach: tuple[float, float]) -> tuple[float, float]:
-        """The cosines that lie these shares of the way from the thresholds to 0 and to 1."""
-        push_to = self.push_above - reach[0] * max(self.push_above, 0.15)
-        return push_to, self.pull_below + reach[1] * (1 - self.pull_below)
+        return paper.margins(self.push_above, self.pull_below, reach)
 
     def train(self, margins: tuple[float, float], steps: int) -> torch.Tensor:
         training = Training(*margins, steps=steps, learning_rate=learning_rate(steps))

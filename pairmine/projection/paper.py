@@ -26,17 +26,17 @@ def candidates(problem: Problem, wide: bool) -> Iterator[Candidate]:
             yield from _fit(problem, push, reach, (1.0, 100.0))
 
 
+def margins(push_from: float, pull_below: float, reach: tuple[float, float]) -> tuple[float, float]:
+    """`push_to` and `pull_to`."""
+    return push_from - reach[0] * max(push_from, 0.15), pull_below + reach[1] * (1 - pull_below)
+
+
 def _fit(
     problem: Problem, push: Edges, reach: tuple[float, float], Cs: tuple[float, ...]
 ) -> Iterator[Candidate]:
     store, settings, pull = problem.store, problem.settings, problem.pull
     push_from, pull_below = float(push.cosine.min()), problem.pull_below
-    training = settings.override(
-        Training(
-            push_to=push_from - reach[0] * max(push_from, 0.15),
-            pull_to=pull_below + reach[1] * (1 - pull_below),
-        )
-    )
+    training = settings.override(Training(*margins(push_from, pull_below, reach)))
     device = resolve_device(settings.device)
     W = train_map(store.vectors, push, pull, training, settings.seed, device)
     explanation = [
