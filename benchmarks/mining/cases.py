@@ -68,7 +68,7 @@ GROUPS = {
     "real": [
         Case("real", 70_000, contenders=(*_ALONE, "flat", "ivf", "hnsw")),
         Case("real", 70_000, share=1e-3),
-        Case("real", 70_000, "10", contenders=(*_ALONE, "ivf", "hnsw")),
+        Case("real", 70_000, "10"),
         Case("real", 70_000, "10", "count"),
         Case("real", 70_000, "1000"),
         Case("real", 70_000, "99:1", share=1e-3),

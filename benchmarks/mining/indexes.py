@@ -5,7 +5,7 @@ recall and scaled up. Rescoring, sorting and removing repeats are left out, in t
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import faiss
 import numpy as np
@@ -14,7 +14,7 @@ from benchmarks.mining.work import Result, Work, median_run, timed
 
 # Quantised scores are off by a little, so the radius must be wider than the threshold.
 SQ8_SLACK = 1e-3
-HNSW_MOST_ROWS = 20_000
+HNSW_MOST_ROWS = 70_000
 
 
 @dataclass
@@ -64,15 +64,22 @@ def ivf(work: Work) -> Iterator[Result]:
 
 
 def hnsw(work: Work) -> Iterator[Result]:
-    parts = next(iter(layouts(work).values()))
-    total = sum(len(part.rows) for part in parts)
-    if total > HNSW_MOST_ROWS:
-        few = Part(parts[-1].rows[: HNSW_MOST_ROWS // 2], parts[-1].queries)
-        seconds = timed(lambda: _build(work, few, "HNSW16"))[1] * total / len(few.rows)
-        yield Result("FAISS HNSW", seconds, None, None, "a lower bound: building alone", True)
+    if len(work.y) > HNSW_MOST_ROWS:
+        # More rows mean a deeper graph and more pairs per row, so this flatters it.
+        step = len(work.y) / HNSW_MOST_ROWS
+        for result in hnsw(replace(work, X=work.X[:HNSW_MOST_ROWS], y=work.y[:HNSW_MOST_ROWS])):
+            setting = f"{result.setting}; a lower bound from {HNSW_MOST_ROWS:,} rows"
+            yield replace(result, seconds=result.seconds * step, setting=setting, extrapolated=True)
         return
+    parts = next(iter(layouts(work).values()))
     built = timed(lambda: [_build(work, part, "HNSW16") for part in parts])
-    search = _searcher(work, faiss.SearchParametersHNSW, "efSearch", 0)
+
+    # Its range search aborts the process on a long batch, so it is asked for neighbours.
+    def search(index: faiss.Index, part: Part, queries: np.ndarray, effort: int) -> tuple:
+        params = faiss.SearchParametersHNSW(efSearch=effort)
+        hits = index.search(work.unit[queries], 2 * effort, params=params)[1]
+        return np.repeat(queries, 2 * effort), part.rows[hits.ravel()]
+
     yield from _tune(
         work, "FAISS HNSW", "HNSW16", parts, built, search, [2**p for p in range(3, 12)]
     )

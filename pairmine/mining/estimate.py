@@ -14,6 +14,7 @@ from pairmine.mining.engines import Miner
 from pairmine.mining.index import Index
 from pairmine.mining.kernels import FLOAT_MULTIPLY
 from pairmine.mining.selection import Selection, cross_pairs
+from pairmine.mining.streams import stream
 from pairmine.store import as_store
 
 TRIAL_ROWS = 30_000
@@ -88,7 +89,7 @@ def estimate_mining(
 def _trial_share(miner: Miner) -> float:
     """The share of comparisons that the index will make, from tuning a small one."""
     count = len(miner.labels)
-    rows = np.sort(np.random.default_rng(0).choice(count, min(count, TRIAL_ROWS), replace=False))
+    rows = np.sort(stream("trial").choice(count, min(count, TRIAL_ROWS), replace=False))
     labels, selection = miner.labels[rows], miner.selection
     if not cross_pairs(labels):
         return 1.0

@@ -11,6 +11,7 @@ from pairmine.mining.blocks import Blocks
 from pairmine.mining.budget import Budget
 from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.selection import Selection, cross_pairs
+from pairmine.mining.streams import stream
 from pairmine.mining.tiles import Collector, Comparison, Job
 from pairmine.progress import track
 
@@ -51,7 +52,7 @@ def neighbours(job: Job, queries: np.ndarray, k: int) -> Edges:
     """The `k` nearest other-class rows (j) of each query (i)."""
     blocks = _blocks(job, np.arange(len(job.labels)))
     # In shuffled order the bar rises quickly, and few later rows clear it.
-    shuffled = np.random.default_rng(0).permutation(len(blocks))
+    shuffled = stream("block order").permutation(len(blocks))
 
     def comparisons(rows: np.ndarray) -> Iterator[Comparison]:
         labels = job.labels[rows]
@@ -147,7 +148,7 @@ def design_effect(edges: Edges, values: np.ndarray | None = None) -> float:
 def subsample(job: Job, rows: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, float]:
     """Random rows that hold about `share` of the cross-class pairs, and the share they do hold."""
     size = min(len(rows), max(2, round(len(rows) * np.sqrt(share))))
-    sample = np.sort(np.random.default_rng(seed).choice(rows, size, replace=False))
+    sample = np.sort(stream("threshold", seed).choice(rows, size, replace=False))
     return sample, cross_pairs(job.labels[sample]) / max(1, cross_pairs(job.labels[rows]))
 
 
@@ -162,10 +163,10 @@ def count_above(job: Job, threshold: float, effort: float = 1) -> float:
     while True:
         sample, share = subsample(job, rows, pairs / total, seed=0)
         hits = len(above(roomy, sample, threshold))
-        if hits >= 100 * effort or pairs >= most or share == 1:
+        if hits >= 50 * effort or pairs >= most or share == 1:
             # A handful of hits says little, and must not be the reason for a refusal.
             return hits / share if hits >= 5 or share == 1 else 0.0
-        pairs = min(most, 16 * pairs)
+        pairs = min(most, pairs * min(16, 80 * effort / (hits + 1)))
 
 
 def _threshold_for(job: Job, rows: np.ndarray, count: int) -> float:

@@ -11,6 +11,7 @@ from pairmine.devices import map_on_cores, spans
 from pairmine.errors import PairmineError
 from pairmine.mining.kernels import CODE_LIMIT, Kernels
 from pairmine.mining.screen import CodeScreen
+from pairmine.mining.streams import stream
 from pairmine.mining.survey import Survey
 from pairmine.mining.tiles import Job
 from pairmine.outputs import INDEX_FOLDER, read_manifest, staged, write_manifest
@@ -41,7 +42,7 @@ class Index:
         )
         count = cell_count(rows)
         size = min(rows, count * TRAINING_ROWS_PER_CELL)
-        sample = np.random.default_rng(0).choice(rows, size, replace=False)
+        sample = stream("cells").choice(rows, size, replace=False)
         gpu = min(job.kernels.gpus, faiss.get_num_gpus()) > 0
         kmeans = faiss.Kmeans(
             width, count, niter=TRAINING_ROUNDS, min_points_per_centroid=1, gpu=gpu

@@ -12,6 +12,7 @@ from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.index import Index
 from pairmine.mining.probing import Prober, Rule
 from pairmine.mining.selection import Selection, cross_pairs
+from pairmine.mining.streams import stream
 from pairmine.mining.tiles import Comparison, Job
 from pairmine.store.vectors import group_by
 
@@ -21,7 +22,7 @@ AUDIT_MISSES = 20
 # The most that a sample may cost, as a share of an exact search, unless it is cheap anyway.
 TUNING_SHARE = 0.03
 AUDIT_SHARE = 0.06
-CHEAP_PAIRS = 1 << 23
+CHEAP_PAIRS = 1 << 24
 # Shares of the allowed misses: what the probes and the screen aim for, and what passes the audit.
 # The rest is the margin for sampling error.
 PROBE_MISSES = 0.22
@@ -41,7 +42,7 @@ class Search:
         self.job, self.screen = replace(job, screen=index.screen), index.screen
         self.selection, self.allowed = selection, 1 - recall
         self.prober = Prober(index, job.labels, selection.neighbors, job.kernels)
-        self._rng = np.random.default_rng(seed)
+        self._rng = stream("pilot and audit", seed)
         self._rows = np.arange(len(job.labels), dtype=np.int32)
         self._unseen = np.ones(len(job.labels), bool)
         self.threshold = selection.push_above
@@ -111,9 +112,11 @@ class Search:
         if count:
             expected = count * share
             truth = exact.closest(self.job, rows, max(least, exact.sample_size(expected)))
-            self.threshold = exact.threshold_from(truth, expected) if len(truth) else None
+            if not len(truth):
+                return truth
+            self.threshold = exact.threshold_from(truth, expected)
             self._stand_ins = expected < 0.8 * least
-            return truth.closest(max(least, round(expected)))
+            return truth.closest(max(least, int((truth.cosine > self.threshold).sum())))
         assert self.threshold is not None
         truth = exact.above(self.job, rows, self.threshold)
         self.job.budget.require_pairs(len(truth) / share if len(truth) > 10 else 0, slack=1.5)
@@ -135,7 +138,9 @@ class Search:
     def _draw_rows(self, share: float, most: float) -> tuple[np.ndarray, float]:
         """Unseen rows that hold about `share` of all pairs, and the share they do hold."""
         total = cross_pairs(self.job.labels)
-        share = min(max(min(share, most), min(share, CHEAP_PAIRS / total)), 1 / 9)
+        # Pairs cluster on few rows, so up to ten times as many are taken while that is cheap.
+        cheap = np.clip(total / 500, CHEAP_PAIRS, 16 * CHEAP_PAIRS) / total
+        share = min(max(min(share, most), min(10 * share, cheap)), 1 / 9)
         rows = self._draw(max(np.sqrt(share) * len(self._rows), min(2048, len(self._rows) / 3)))
         return rows, cross_pairs(self.job.labels[rows]) / total
 

@@ -56,8 +56,8 @@ class Kernels:
         worth_it = block.dtype == torch.int8 and queries * block.numel() > WORTH_PACKING
         if worth_it and int8_is_usable():
             return _int8_product_with(block, bias)
-        columns = block.float().T
-        return lambda rows: torch.addmm(bias, rows.float(), columns)
+        columns, offsets = _padded(block.float(), bias)
+        return lambda rows: torch.addmm(offsets, rows.float(), columns.T)[:, : len(block)]
 
     def at_least(self, scores: torch.Tensor, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The row and column of each score that reaches its row's limit, row by row."""
@@ -86,10 +86,8 @@ class Kernels:
 
 
 def _int8_product_with(block: torch.Tensor, bias: torch.Tensor) -> Product:
-    # oneDNN compiles a kernel for each new shape, so shapes are padded to a few.
     width, count = block.shape[1], len(block)
-    block = torch.nn.functional.pad(block, (0, 0, 0, -count % (PAD // 2)))
-    bias = torch.nn.functional.pad(bias, (0, len(block) - count))
+    block, bias = _padded(block, bias)
     bias = bias - CODE_LIMIT * block.sum(dim=1, dtype=torch.int32)
     packed = torch.ops.onednn.qlinear_prepack(block, None)
     scale, zero = torch.ones(1), torch.zeros(1, dtype=torch.long)
@@ -103,6 +101,13 @@ def _int8_product_with(block: torch.Tensor, bias: torch.Tensor) -> Product:
         return scores[: len(rows), :count]
 
     return product
+
+
+def _padded(block: torch.Tensor, bias: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    # oneDNN compiles a kernel for each new shape, and MKL is a third slower on odd ones.
+    extra = -len(block) % (PAD // 2 if block.dtype == torch.int8 else 16)
+    pad = torch.nn.functional.pad
+    return pad(block, (0, 0, 0, extra)), pad(bias, (0, extra))
 
 
 @cache

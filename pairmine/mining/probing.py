@@ -16,6 +16,7 @@ from pairmine.mining.blocks import MIXED, Blocks
 from pairmine.mining.edges import Edges
 from pairmine.mining.index import Index
 from pairmine.mining.kernels import Kernels
+from pairmine.mining.streams import stream
 from pairmine.mining.tiles import Comparison
 from pairmine.store.vectors import group_by
 
@@ -176,12 +177,12 @@ class Prober:
         count = min(len(self.blocks), max(16, int(3 * np.sqrt(len(self.blocks)))))
         near = np.argpartition(distances, count - 1, axis=1)[:, :count]
         chances = self.blocks.sizes[near] * (np.take_along_axis(distances, near, 1) < np.inf)
-        picks = np.random.default_rng(0).choice(near.size, 4096, p=chances.ravel() / chances.sum())
+        picks = stream("probes").choice(near.size, 4096, p=chances.ravel() / chances.sum())
         return self._features(rows[picks // count], near.ravel()[picks])
 
     def _sample(self, size: int) -> np.ndarray:
         size = min(size, len(self.labels))
-        return np.random.default_rng(0).choice(len(self.labels), size, replace=False)
+        return stream("probes").choice(len(self.labels), size, replace=False)
 
 
 def _starts(counts: np.ndarray) -> np.ndarray:

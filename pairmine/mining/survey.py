@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from pairmine.mining.screen import Encoder
+from pairmine.mining.streams import stream
 from pairmine.store import Vectors
 
 CODE_WIDTHS = (32, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
@@ -19,7 +20,7 @@ class Survey:
     def __init__(self, vectors: Vectors, labels: np.ndarray) -> None:
         self.vectors, self.labels = vectors, labels
         size = min(len(vectors), 1024 + max(3072, 4 * vectors.width))
-        rows = np.random.default_rng(0).choice(len(vectors), size, replace=False)
+        rows = stream("survey").choice(len(vectors), size, replace=False)
         self._trial_rows, self._fit_rows = rows[:1024], rows[1024 if size > 2048 else 0 :]
         full = vectors.width + 1
         self.widths = [width for width in CODE_WIDTHS if width < 0.9 * full] + [full]
