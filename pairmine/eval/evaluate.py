@@ -87,6 +87,6 @@ def _predictions(debiaser: Debiaser, classifiers: Iterable[Classifier], store: S
     """Class numbers from each classifier, in one pass over the rows."""
 
     def predict(unit: torch.Tensor) -> torch.Tensor:
-        return torch.stack([classifier.logits(unit).argmax(dim=1) for classifier in classifiers])
+        return torch.stack([classifier.logits(unit).argmax(dim=1) for classifier in classifiers], 1)
 
-    return torch.cat([part for _, part in debiaser.stream(store, predict)], dim=1).numpy()
+    return debiaser.apply(store, predict).T

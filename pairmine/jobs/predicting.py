@@ -46,13 +46,16 @@ def predict(
         classifier = CosineRule.of(debiaser, prompts, recorded).projected
     store = as_embeddings(data, encoder=recorded, split=split, **options).split(split)
     classes, ids = pa.array(debiaser.classes_), store.ids
-    best = debiaser.stream(store, lambda unit: classifier.logits(unit).softmax(dim=1).max(dim=1))
+
+    def best(unit: torch.Tensor) -> torch.Tensor:
+        return torch.column_stack(classifier.logits(unit).softmax(dim=1).max(dim=1))
+
+    probabilities, places = debiaser.apply(store, best).T
     with staged(output, None, overwrite, store.inputs) as file:
-        probabilities, places = zip(*(part for _, part in best), strict=True)
         table = {
             "id": ids,
-            "prediction": classes.take(torch.cat(places).numpy()),
-            "probability": torch.cat(probabilities).float().numpy(),
+            "prediction": classes.take(places.astype(int)),
+            "probability": probabilities.astype("float32"),
         }
         pq.write_table(pa.table(table), file)
     return len(store)

@@ -28,6 +28,7 @@ CHEAP_PAIRS = 1 << 24
 PROBE_MISSES = 0.22
 SCREEN_MISSES = 0.08
 ACCEPTED_MISSES = 0.7
+FEWEST_TO_LEARN = 400
 TILE_COMPARISONS = 1 << 23
 SLAB_PROBES = 1 << 23
 
@@ -46,7 +47,8 @@ class Search:
         self._rows = np.arange(len(job.labels), dtype=np.int32)
         self._unseen = np.ones(len(job.labels), bool)
         self.threshold = selection.push_above
-        self._stand_ins = False  # whether tuning had to use pairs that are less close
+        # How many of the pilot's pairs are selected ones, if less close pairs had to stand in.
+        self._selected: float | None = None
         self._truth = self._pilot(about)
 
     @property
@@ -57,9 +59,12 @@ class Search:
     def tune(self, caution: float) -> float:
         """Aim at `caution` times fewer misses than usual. Returns the comparisons it will take."""
         truth, allowed = self._truth, self.allowed / caution
-        self.rule = self.prober.fit(truth, allowed * PROBE_MISSES)
+        # Stand-ins lie in dense regions, and a few selected pairs (duplicates, say) may lie
+        # anywhere. Only the plain rule is sure to find a closer pair more easily wherever it is.
+        learn = self._selected is None or self._selected >= FEWEST_TO_LEARN
+        self.rule = self.prober.fit(truth, allowed * PROBE_MISSES, learn)
         self.shrink = 1.0
-        if len(truth) * allowed >= TUNING_MISSES / 4 and not self._stand_ins:
+        if len(truth) * allowed >= TUNING_MISSES / 4 and self._selected is None:
             floors = _floors(truth)[truth.i] if self.selection.neighbors else truth.cosine.min()
             reach = self.screen.least_distance(truth.i, truth.j) / self.screen.radius(floors)
             needed = np.quantile(reach, 1 - allowed * SCREEN_MISSES, method="higher")
@@ -115,13 +120,15 @@ class Search:
             if not len(truth):
                 return truth
             self.threshold = exact.threshold_from(truth, expected)
-            self._stand_ins = expected < 0.8 * least
+            self._selected = expected if expected < 0.8 * least else None
             return truth.closest(max(least, int((truth.cosine > self.threshold).sum())))
         assert self.threshold is not None
         truth = exact.above(self.job, rows, self.threshold)
         self.job.budget.require_pairs(len(truth) / share if len(truth) > 10 else 0, slack=1.5)
-        self._stand_ins = len(truth) < least / 2
-        return exact.closest(self.job, rows, least) if self._stand_ins else truth
+        if len(truth) >= least / 2:
+            return truth
+        self._selected = len(truth)
+        return exact.closest(self.job, rows, least)
 
     def _audit_sample(self, edges: Edges) -> tuple[Edges, np.ndarray | float]:
         wanted = AUDIT_MISSES / self.allowed

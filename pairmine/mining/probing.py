@@ -58,7 +58,7 @@ class Prober:
         if k:
             self._sure = torch.tensor([self._sure_rows(b) >= k for b in range(len(blocks))])
 
-    def fit(self, truth: Edges, miss: float) -> Rule:
+    def fit(self, truth: Edges, miss: float, learn: bool) -> Rule:
         """The rule that reaches all but a share `miss` of the pairs in `truth`."""
         sides = [(truth.i, truth.j)] if self.k else [(truth.i, truth.j), (truth.j, truth.i)]
         features = np.stack([self._features(a, self.homes[b]) for a, b in sides])
@@ -67,7 +67,7 @@ class Prober:
         else:
             open_ = np.not_equal(*self.blocks.cells[self.homes[[truth.i, truth.j]]])
         features, weights = features[:, open_], NEAREST_FIRST
-        if features.shape[1] >= FEWEST_TO_FIT:
+        if learn and features.shape[1] >= FEWEST_TO_FIT:
             easier = (features @ weights).argmax(axis=0)
             learned = _logistic(features[easier, np.arange(len(easier))], self._near_misses())
             weights = learned if learned[0] < 0 else weights

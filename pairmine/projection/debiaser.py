@@ -134,28 +134,31 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     def transform(self, X: Any) -> np.ndarray:
         """The unit rows Wx / |Wx|."""
-        return self._stack(X, lambda unit: project(unit, self.model_.classifier.W))
+        return self.apply(X, lambda unit: project(unit, self.model_.classifier.W))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
-        return self._stack(X, lambda unit: self.model_.classifier.logits(unit).double().softmax(1))
+        return self.apply(X, lambda unit: self.model_.classifier.logits(unit).double().softmax(1))
 
     def predict(self, X: Any) -> np.ndarray:
-        places = self._stack(X, lambda unit: self.model_.classifier.logits(unit).argmax(dim=1))
+        places = self.apply(X, lambda unit: self.model_.classifier.logits(unit).argmax(dim=1))
         return self.classes_[places]
+
+    def apply(self, X: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
+        """`function(unit rows)` for all of X, with one result for each row."""
+        vectors = self._vectors(X)
+        # Filled as it goes: kept batches would pin the heap between them, as much as a full copy.
+        for span, part in _batches(vectors, function):
+            if span.start == 0:
+                results = part.new_empty((len(vectors), *part.shape[1:]))
+            results.numpy()[span] = part.numpy()
+        return results.numpy()
 
     def stream(
         self, X: Any, function: Callable[[torch.Tensor], Any]
     ) -> Iterator[tuple[slice, Any]]:
-        """Each batch's span and `function(unit rows)`, once X is known to suit the model."""
-        vectors = self._vectors(X)
-        precision = torch.float64 if vectors.dtype == np.float64 else torch.float32
-        with track("Applying the model", len(vectors)) as advance:
-            for span, result in vectors.map(
-                lambda span, unit: (span, function(unit.to(precision)))
-            ):
-                yield span, result
-                advance(span.stop - span.start)
+        """Each batch's span and `function(unit rows)`."""
+        return _batches(self._vectors(X), function)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         check_is_fitted(self)
@@ -245,13 +248,20 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
             )
         return store.vectors
 
-    def _stack(self, X: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
-        return np.concatenate([result.numpy() for _, result in self.stream(X, function)])
-
 
 def as_debiaser(model: Any) -> Any:
     """Load the model if it is given as a path."""
     return Debiaser.load(model) if isinstance(model, str | Path) else model
+
+
+def _batches(
+    vectors: Vectors, function: Callable[[torch.Tensor], Any]
+) -> Iterator[tuple[slice, Any]]:
+    precision = torch.float64 if vectors.dtype == np.float64 else torch.float32
+    with track("Applying the model", len(vectors)) as advance:
+        for span, result in vectors.map(lambda span, unit: (span, function(unit.to(precision)))):
+            yield span, result
+            advance(span.stop - span.start)
 
 
 def _is_ours(X: Any) -> bool:

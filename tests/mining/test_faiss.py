@@ -81,6 +81,16 @@ def test_heavy_duplicates(engine):
     assert found == true_pairs(X, y, push_above=0.99999)
 
 
+def test_a_few_near_duplicates_are_found_wherever_they_lie():
+    X, y = clustered(6000)
+    rng = np.random.default_rng(1)
+    X[:150] += rng.normal(size=(150, 64)) / 5  # outliers, which have no other close pair
+    X[150:300], y[150:300] = X[:150] + rng.normal(size=(150, 64)) / 60, 1 - y[:150]
+    found = pair_set(mine_pairs(X, y, push_above=0.996, engine="faiss").push)
+    truth = true_pairs(X, y, push_above=0.996)
+    assert len(found & truth) >= 0.99 * len(truth) > 100
+
+
 def test_results_repeat():
     X, y = clustered(3000)
     first, second = (mine_pairs(X, y, engine="faiss") for _ in range(2))
