@@ -11,11 +11,13 @@ are left alone, except the demo's.
 import argparse
 import tempfile
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import torch
 from PIL import Image
 
 import pairmine
@@ -23,9 +25,8 @@ from benchmarks import composites, glosses
 from benchmarks.suite import POOLS
 
 ENCODERS = {
-    "clip": {"model": "hf-hub:timm/vit_base_patch32_clip_224.openai"},
-    "siglip": {"model": "hf-hub:timm/ViT-B-16-SigLIP"},
-    "dino": {"model": "facebook/dinov2-small", "image_size": 112},
+    "clip": "hf-hub:timm/vit_base_patch32_clip_224.openai",
+    "siglip": "hf-hub:timm/ViT-B-16-SigLIP",
 }
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -37,8 +38,22 @@ def embed_images(images: Iterable[Image.Image], encoder: str) -> np.ndarray:
             paths.append(f"{number}.png")
             image.save(folder / paths[-1], compress_level=1)
         pq.write_table(pa.table({"path": paths}), folder / "images.parquet")
-        options = ENCODERS[encoder] | {"precision": "float32"}
+        options = {"model": ENCODERS[encoder], "precision": "float32"}
         return pairmine.embed(folder / "images.parquet", folder / "store", **options).to_numpy()
+
+
+def embed_with_dino(images: Iterable[Image.Image]) -> np.ndarray:
+    """DINOv2-small at 112 pixels: a quarter of the work, and the items have only 28."""
+    from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+    from torchvision.transforms.functional import normalize, to_tensor
+    from transformers import AutoModel
+
+    model, parts, images = AutoModel.from_pretrained("facebook/dinov2-small"), [], iter(images)
+    while batch := [to_tensor(image.resize((112, 112))) for image in islice(images, 32)]:
+        with torch.inference_mode():
+            pixels = normalize(torch.stack(batch), IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+            parts.append(model(pixels).pooler_output.numpy())
+    return np.concatenate(parts)
 
 
 def make_pool(name: str, file: Path) -> None:
@@ -52,7 +67,10 @@ def make_pool(name: str, file: Path) -> None:
     else:
         images, names = composites.load_fashion()
         rows = composites.plan(recipe, names)
-        vectors = embed_images(composites.render(rows, images, names), encoder)
+        pictures = composites.render(rows, images, names)
+        vectors = (
+            embed_with_dino(pictures) if encoder == "dino" else embed_images(pictures, encoder)
+        )
     save(rows.drop_columns("item"), vectors, file)
 
 

@@ -86,7 +86,7 @@ def _plot(cases: dict[str, list[dict]], file: Path) -> None:
         sizes = {r["rows"]: r["seconds"] for r in sorted(runs, key=lambda r: r["data"] == "real")}
         by_size.plot(*zip(*sorted(sizes.items()), strict=True), **style)
     by_recall.set(title=title, xlabel="recall", ylabel="seconds", yscale="log")
-    by_size.set(title="Two classes, 0.006% of pairs (synthetic above the real data's size)")
+    by_size.set(title="Two classes, 0.006% of pairs; the largest is synthetic")
     by_size.set(xlabel="rows", ylabel="seconds", xscale="log", yscale="log")
     by_size.legend(fontsize="small")
     figure.savefig(file, dpi=110)

@@ -41,7 +41,9 @@ class Evidence:
             and self.separation > 3.6  # any less, and it may be just the tail of one cloud
             and self.conflicting < 0.12
             and self.two_sided > 0.6  # a sub-type belongs to one class
-            and self.overlap > -0.25  # else it is no part of what sets the classes apart
+            # Along the class direction it is the class's own hard cases, and against it no part
+            # of what sets the classes apart.
+            and abs(self.overlap) < 0.2
         )
 
 
