@@ -130,9 +130,8 @@ def infer_attribute(
         noise = ((scatter - cross - cross.T + whole.T @ normal @ whole) / len(z)).float()
         trust = min(1.0, max(0.05, trust + overshoot / reach))
         chances, mislabelled = posterior.split([values, classes], dim=1)
-        attribute = Attribute(
-            usual, chances, mislabelled, *whole.float().split([classes, values]), whitening
-        )
+        a, b = whole.float().split([classes, values])
+        attribute = Attribute(usual, chances, mislabelled, a, b, whitening)
         fits = [*fits[:1], attribute] if done > FIRST_ROUNDS else [attribute]
         shares = attribute.shares(labels)
         wrong, conflicting = float(mislabelled.sum()), float(attribute.conflicts(labels).sum())
