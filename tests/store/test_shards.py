@@ -163,13 +163,16 @@ def test_two_appends_cannot_run_at_once(store):
 
 def test_stores_of_different_encoders_are_not_joined(X):
     for name in ("one", "other"):
-        shards.write_store([Batch(X, pa.table({}))], name, encoder={"model": name})
+        shards.write_store([Batch(X, pa.table({}))], name, encoder={"model": name, "weights": name})
     with pytest.raises(PairmineError, match="different encoders"):
         pairmine.open(["one", "other"])
     with pytest.raises(PairmineError, match="different encoders"):
         pairmine.import_data("other", "one", append=True)
     np.save("a.npy", X)
-    assert pairmine.import_data("a.npy", "one", append=True).encoder == {"model": "one"}
+    assert pairmine.import_data("a.npy", "one", append=True).encoder == {
+        "model": "one",
+        "weights": "one",
+    }
 
 
 def test_import_and_info_commands(store):
