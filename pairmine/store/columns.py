@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairmine.errors import PairmineError, listing
+from pairmine.store.tables import TABLE_SUFFIXES
 
 ROLES = ("id", "label", "split")
 
@@ -35,9 +36,14 @@ def match_column(names: Sequence[str], wanted: str) -> str | None:
 
 def require_column(names: Sequence[str], wanted: str) -> str:
     name = match_column(names, wanted)
-    if name is None:
-        raise PairmineError(f"There is no column {wanted!r}. The columns are {listing(names, 30)}.")
-    return name
+    if name is not None:
+        return name
+    # --label, short for --label-column, is one letter from --labels.
+    is_file = wanted.lower().endswith((*TABLE_SUFFIXES, ".npy", ".txt"))
+    remedy = " For a file of labels, use --labels." if is_file else ""
+    raise PairmineError(
+        f"There is no column {wanted!r}. The columns are {listing(names, 30)}.{remedy}"
+    )
 
 
 def role_column(names: Sequence[str], role: str, columns: Columns) -> str | None:
@@ -50,9 +56,10 @@ def embedding_column(names: Sequence[str], candidates: Sequence[str], columns: C
     """The named column, or else the only one among `candidates`, those that hold vectors."""
     name = role_column(names, "embedding", columns)
     if name is None and len(candidates) != 1:
+        others = " If this is a table of images, encode them first with `pairmine embed`."
         raise PairmineError(
             f"There is no column 'embedding'. Name one of {listing(candidates or names, 30)} "
-            "with --embedding-column."
+            f"with --embedding-column.{'' if candidates else others}"
         )
     return name or candidates[0]
 

@@ -59,11 +59,15 @@ def attach(
 
 
 def _read(path: Path) -> pa.Table:
+    if not path.suffix and not path.exists():
+        raise PairmineError(
+            f"--labels takes a file, and {path} does not exist. For a column, use --label-column."
+        )
     if path.suffix.lower() not in (".npy", ".txt"):
         return read_table(path).combine_chunks()
     with reading(path):
         if path.suffix.lower() == ".npy":
-            return pa.table({"label": to_values(map_npy(path).values)})
+            return pa.table({"label": _array_of_labels(map_npy(path).values)})
         with open_text(path) as file:
             lines = pa.chunked_array([[line.strip() for line in file if line.strip()]], pa.string())
         spaced = pc.all(pc.match_substring_regex(lines, r"[\s,;]")).as_py()
@@ -74,6 +78,15 @@ def _read(path: Path) -> pa.Table:
             )
         saved_by_numpy = pc.all(pc.match_substring_regex(lines, r"^-?\d\.\d{18}e[-+]\d+$")).as_py()
         return pa.table({"label": lines.cast(pa.float64()) if saved_by_numpy else typed(lines)})
+
+
+def _array_of_labels(array: np.ndarray) -> pa.Array:
+    if array.ndim == 2 and array.shape[1] > 1:
+        raise PairmineError(
+            f"it has shape {array.shape}, but --labels takes one value for each row. If these are "
+            "the embeddings, swap the two files; if they are one-hot, save their argmax."
+        )
+    return to_values(array)
 
 
 def _role(table: pa.Table, role: str, columns: Columns) -> str | None:

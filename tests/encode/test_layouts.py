@@ -40,6 +40,8 @@ def test_class_folders_in_natural_order_without_hidden_files(tmp_path):
     [
         ("test/b/1.jpg", "train/a/1.jpg"),
         ("Testing/b/1.jpg", "Training/a/1.jpg"),
+        ("testset/b/1.jpg", "trainset/a/1.jpg"),
+        ("eval/b/1.jpg", "train/a/1.jpg"),
         ("archive/seg_test/b/1.jpg", "archive/seg_train/a/1.jpg"),
         ("b/test/1.jpg", "a/train/1.jpg"),
     ],

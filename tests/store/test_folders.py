@@ -112,7 +112,8 @@ def test_a_folder_may_hold_its_labels_and_its_store(X, y, caplog):
 def test_paths_that_hold_no_embeddings(table):
     Path("images").mkdir()
     Path("images/a.jpg").touch()
-    causes = {"nowhere": "does not exist", "images": "pairmine embed", "images/a.jpg": "is not a"}
+    Path("a.pkl").touch()
+    causes = {"nowhere": "does not exist", "images": "pairmine embed", "a.pkl": "is not a"}
     for path, cause in causes.items():
         with pytest.raises(PairmineError, match=cause):
             pairmine.open(path)

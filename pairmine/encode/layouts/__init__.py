@@ -1,5 +1,6 @@
 """The ways in which images lie on disk. Each becomes a `Listing`."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from pairmine.encode.layouts.published import PUBLISHED
 from pairmine.encode.layouts.tables import TableColumns, is_table_of_images, list_table_file
 from pairmine.encode.layouts.tars import TAR_SUFFIXES, list_tars
 from pairmine.errors import PairmineError, require_choice
-from pairmine.outputs import PathLike
+from pairmine.outputs import PathLike, kind_of
 from pairmine.store.columns import assign_roles, stack_tables
 from pairmine.store.readers.formats import READERS, find_reader
 from pairmine.store.tables import DELIMITED, JSON_LINES, TABLE_SUFFIXES
@@ -41,15 +42,19 @@ def list_images(
         labels: A table whose paths are relative to the folder `images`.
     """
     require_choice("layout", layout, LAYOUTS)
-    paths = [Path(p).resolve() for p in ([images] if isinstance(images, str | Path) else images)]
-    for path in paths:
-        if not path.exists():
-            raise PairmineError(f"{path} does not exist. Check the path.")
+    paths = [_existing(path) for path in ([images] if isinstance(images, str | Path) else images)]
     columns = TableColumns(None, label_column, id_column, split_column, path_column)
     is_tars = bool(paths) and all(path.name.lower().endswith(TAR_SUFFIXES) for path in paths)
     if len(paths) != 1 and not is_tars:
-        raise PairmineError("Give one folder or one table. Only tars can be given several at once.")
+        raise PairmineError(
+            "Only tars can be given several at once. Give the one folder that holds the images or "
+            "their classes' folders, or one table of their paths."
+        )
     root = paths[0]
+    if _is_embeddings(root):
+        raise PairmineError(
+            f"{root} holds embeddings already, not images. Give it to run, mine or fit as it is."
+        )
     if root.is_dir() and labels is None:
         return _list_folder(root, layout, ratio, columns)
     if layout != "auto" or ratio is not None or (labels is not None and not root.is_dir()):
@@ -75,6 +80,22 @@ def holds_images(data: object) -> bool:
         return path.name.lower().endswith(IMAGE_SUFFIXES + TAR_SUFFIXES) or is_table_of_images(path)
     folders = [path, *(each for each in subfolders(path) if split_named_in(each.name))]
     return not any(map(_has_embeddings, folders)) and any(walk(path, IMAGE_SUFFIXES + TAR_SUFFIXES))
+
+
+def _existing(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise PairmineError(
+            f"Images are given by their path, not as {type(path).__name__}. Save them in a folder."
+        )
+    if not Path(path).exists():
+        raise PairmineError(f"{path} does not exist. Check the path.")
+    return Path(path).resolve()
+
+
+def _is_embeddings(path: Path) -> bool:
+    """A table may hold both embeddings and paths, so it is judged when its paths are looked for."""
+    is_array = path.is_file() and path.suffix.lower() in READERS.keys() - TABLE_SUFFIXES
+    return is_array or kind_of(path) == "store"
 
 
 def _has_embeddings(folder: Path) -> bool:

@@ -5,12 +5,10 @@ from pathlib import Path
 
 from pairmine.encode.layouts.listing import Listing, of_files, walk
 from pairmine.errors import PairmineError, listing
+from pairmine.store.splits import USUAL_NAMES
 
-SPLITS = {
-    "train": "train", "training": "train",
-    "val": "val", "valid": "val", "validation": "val", "dev": "val",
-    "test": "test", "testing": "test", "eval": "test",
-}  # fmt: skip
+SPLITS = {word: split for word, split in USUAL_NAMES.items() if split in ("train", "val", "test")}
+SPLITS["eval"] = "test"
 
 
 def split_named_in(name: str) -> str | None:

@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairmine.encode.layouts.folders import SPLITS
 from pairmine.encode.layouts.listing import Listing, of_files, subfolders, walk
 from pairmine.encode.layouts.tables import TableColumns, list_table
 from pairmine.errors import PairmineError, listing
@@ -84,7 +83,8 @@ def bar(root: Path) -> Listing:
 
 
 def bar_with_ratio(root: Path, ratio: str | float | None) -> Listing:
-    conflict = _ratio_folder(subfolders(root / "train/conflict"), ratio)
+    conflicts = root / "train/conflict"
+    conflict = _ratio_folder(subfolders(conflicts) if conflicts.is_dir() else [], ratio)
     folders = {"train/align": "train", f"train/conflict/{conflict}": "train"}
     splits, files = _files(root, folders | {"valid": "val", "test": "test"})
     # The second number in a file's name is a flag and no real place, so the groups are the classes.
@@ -96,7 +96,7 @@ def bar_with_ratio(root: Path, ratio: str | float | None) -> Listing:
 def bffhq(root: Path, ratio: str | float | None) -> Listing:
     train = _ratio_folder([each for each in subfolders(root) if (each / "align").is_dir()], ratio)
     folders = {f"{train}/align": "train", f"{train}/conflict": "train"}
-    splits, files = _files(root, folders | {name: SPLITS[name] for name in ("valid", "test")})
+    splits, files = _files(root, folders | {"valid": "val", "test": "test"})
     numbers = _parsed(files, re.compile(r"_(\d+)_(\d+)\.\w+$"), "ID_CLASS_BIAS.png")
     age, gender = ([int(number) for number in column] for column in numbers)
     return of_files(root, files, ("gender",), label=age, split=splits, gender=gender)
@@ -148,6 +148,8 @@ def _named(table: pa.Table, column: str, names: tuple[str, ...]) -> pa.Array:
 def _ratio_folder(folders: list[Path], ratio: str | float | None) -> str:
     """The folder for a share of conflicting images given as 1, 1% or 1pct."""
     names = [folder.name for folder in folders]
+    if not names:
+        raise PairmineError("The folder has no training sets such as `1pct`. Check --layout.")
     if ratio is None and len(names) == 1:
         return names[0]
     wanted = re.sub(r"(\.0)?(%|pct)?$", "", str(ratio), count=1) + "pct"

@@ -101,6 +101,11 @@ def _path_column(table: pa.Table, given: str | None) -> str:
     for name in PATH_COLUMNS:
         if match := match_column(candidates or table.column_names, name):
             return match
+    if not candidates and match_column(table.column_names, "embedding"):
+        raise PairmineError(
+            "The table holds embeddings already, and names no images. Give it to run, mine or fit "
+            "as it is, or name its column of paths with --path-column."
+        )
     raise PairmineError(
         f"Cannot tell which of {listing(candidates or table.column_names, 30)} holds the images' "
         "paths. Name it with --path-column."

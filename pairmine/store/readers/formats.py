@@ -1,9 +1,11 @@
 """Which reader serves which file or folder."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
+from mimetypes import guess_type
 from pathlib import Path
 
-from pairmine.errors import PairmineError, listing
+from pairmine.errors import PairmineError
 from pairmine.outputs import kind_of
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
@@ -42,7 +44,14 @@ def find_reader(path: Path) -> Reader | None:
 def reader_for(path: Path) -> Reader:
     if reader := find_reader(path):
         return reader
+    files = islice(path.rglob("*"), 1000) if path.is_dir() else [path]
+    if any((guess_type(file.name)[0] or "").startswith("image/") for file in files):
+        raise PairmineError(
+            "it holds images, not embeddings. Encode them with `pairmine embed`, and give the "
+            "store that it writes."
+        )
     raise PairmineError(
-        f"it is not a store and {'holds no' if path.is_dir() else 'is not a'} file of "
-        f"{listing(READERS, 30)}. For images, use `pairmine embed`."
+        f"it is not a store and {'holds no' if path.is_dir() else 'is not a'} file of a known "
+        f"format. Save the embeddings as one of {' '.join(READERS)}, or for images use "
+        "`pairmine embed`."
     )
