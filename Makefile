@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint gpu-test gpu-benchmark
+.PHONY: demo test lint wheel-test gpu-test gpu-benchmark
 
 demo: .venv/installed
 	$(BIN)/pairmine demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q
+
+wheel-test: .venv/installed-dev
+	$(BIN)/pytest -q tests/wheel_check.py
 
 gpu-test: .venv/installed-dev
 	$(BIN)/pytest -q -rs tests/test_gpu.py
