@@ -1,6 +1,7 @@
 """The wheel, as a user gets it. Building needs an index, so only `make wheel-test` runs this."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -55,7 +56,7 @@ def test_the_installed_copy_runs_the_demo(wheel, tmp_path, monkeypatch):
         capture_output=True,
         text=True,
     )
-    assert demo.returncode == 0, demo.stderr.partition("Traceback")[2] or demo.stderr
+    assert demo.returncode == 0, re.sub(r"(?m)^(#|import ).*\n", "", demo.stderr)
     assert "worst group" in demo.stdout
     assert "<html" in Path("out/report.html").read_text(encoding="utf-8")
     assert str(site / "pairmine/mining") in demo.stderr
