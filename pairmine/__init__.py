@@ -18,11 +18,11 @@ _HOMES = {
     "Report": "eval",
     "evaluate": "eval",
     "compare": "eval.comparison",
-    "demo": "jobs",
-    "run": "jobs",
-    "info": "jobs",
-    "transform": "jobs",
-    "predict": "jobs",
+    "demo": "jobs.whole",
+    "run": "jobs.whole",
+    "info": "jobs.describe",
+    "transform": "jobs.transforming",
+    "predict": "jobs.predicting",
 }
 __all__ = list(_HOMES)
 

@@ -1,25 +1,53 @@
-"""Where the arithmetic runs."""
+"""Where the arithmetic runs. torch is imported late, since commands on files alone need none."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-import torch
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pairmine.errors import PairmineError, require_choice
 
+if TYPE_CHECKING:
+    import torch
+
 T = TypeVar("T")
 R = TypeVar("R")
+DEVICES = ("auto", "cpu", "cuda")
+
+_cores: ContextVar[int | None] = ContextVar("cores", default=None)
 
 
-def resolve_device(name: str) -> torch.device:
-    require_choice("device", name, ("auto", "cpu", "cuda"))
+def resolve_device(name: str) -> "torch.device":
+    import torch
+
+    require_choice("device", name, DEVICES)
     if name == "cpu":
         return torch.device("cpu")
     if name == "cuda" and not torch.cuda.is_available():
         raise PairmineError("torch sees no CUDA GPU here. Use --device cpu or auto.")
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def cores() -> int:
+    import torch
+
+    return _cores.get() or torch.get_num_threads()
+
+
+@contextmanager
+def serial_kernels() -> Iterator[None]:
+    """Round alike on any number of cores: torch gets one, and `map_on_cores` still gets all."""
+    import torch
+
+    token, threads = _cores.set(cores()), torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        _cores.reset(token)
 
 
 def map_on_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -28,25 +56,29 @@ def map_on_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     Whole items per core beat threaded kernels here, since the work between the matrix products
     (gathering, selecting, sorting) is serial in numpy and torch.
     """
-    cores = torch.get_num_threads()
-    if cores == 1:
+    import torch
+
+    workers, threads = cores(), torch.get_num_threads()
+    if workers == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(cores, initializer=_use_one_core)
+    pool = ThreadPoolExecutor(workers, initializer=use_one_core)
     running: deque[Future[R]] = deque()
     try:
         for item in items:
             running.append(pool.submit(function, item))
-            if len(running) > 2 * cores:
+            if len(running) > 2 * workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
+        torch.set_num_threads(threads)
 
 
-def _use_one_core() -> None:
+def use_one_core() -> None:
+    import torch
+
     # Reading first runs torch's lazy set-up for this thread, which would undo the setting later.
     torch.get_num_threads()
     torch.set_num_threads(1)

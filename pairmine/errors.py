@@ -1,4 +1,4 @@
-"""The one exception that stands for a user's mistake."""
+"""The exception that stands for a user's mistake."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -6,6 +6,17 @@ from itertools import islice
 
 class PairmineError(ValueError):
     """Bad input or options. The message names the cause and the remedy."""
+
+
+class Damaged(PairmineError):
+    """A file of pairmine's own is not as it was written."""
+
+    def __init__(self, file: object, cause: object) -> None:
+        super().__init__(file, str(cause))
+
+    def __str__(self) -> str:
+        file, cause = self.args
+        return f"{file} is damaged ({cause}). Restore it from a copy, or write it again."
 
 
 def listing(values: Iterable[object], most: int = 10) -> str:

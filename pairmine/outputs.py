@@ -1,145 +1,196 @@
-"""Outputs that appear whole or not at all, and the manifests that describe them."""
+"""Outputs that appear whole or not at all, have one writer, and destroy nothing unasked."""
 
-import json
+import errno
 import re
-import shutil
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pairmine.errors import PairmineError, listing
+from pairmine.files.locks import LOCK, Busy, locked
+from pairmine.files.paths import Address, Location, children, entries, is_within, locate, remove
+from pairmine.files.swaps import INDEX_FOLDER, MANIFEST, settle, swap_in, whole_version, work_folder
+from pairmine.manifests import parse_manifest
 
-PathLike = str | Path
-MANIFEST = "manifest.json"
-FORMAT_VERSIONS = {"store": 1, "index": 1, "pair set": 1, "model": 1, "run": 1}
-INDEX_FOLDER = "index"
-
-
-def write_manifest(
-    folder: Path, kind: str, fields: dict[str, Any], contents: list[str] | None = None
-) -> None:
-    """Write the manifest last: it lists its `contents`, by default all that the folder holds."""
-    contents = (
-        [name for name in _entries(folder) if name != MANIFEST] if contents is None else contents
-    )
-    manifest = {"pairmine": kind, "format_version": FORMAT_VERSIONS[kind], **fields}
-    (folder / MANIFEST).write_text(
-        json.dumps(manifest | {"contents": contents}, indent=1), encoding="utf-8"
-    )
+WORTH_KEEPING_SECONDS = 60
+SHARD = r"shard-\d+\.arrow"
+# What is added to a store after its manifest is written: indexes, finished or not, and the shards
+# of an append that was killed.
+LATER_IN_A_STORE = re.compile(
+    rf"{SHARD}|{INDEX_FOLDER}(/[0-9a-f]+(/"
+    r"([0-9a-f]{32}\.safetensors|quantizer\.faiss|manifest\.json"
+    r"|(cells|codes|squares|errors|leftovers)\.npy)(\.[0-9a-f]+\.tmp)?)?)?"
+)
 
 
-def kind_of(path: PathLike) -> str | None:
-    """Which of pairmine's outputs `path` is, if any."""
-    return _parse_manifest(Path(path)).get("pairmine")
+@dataclass(frozen=True)
+class Claim:
+    """The sole right to write `target`. What is put in `work` lasts until a run succeeds."""
+
+    target: Location
+    work: Location
+    confirm: Callable[[], None]  # raises unless the right still holds
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A local folder, from which files can be delivered to the target."""
+        if not isinstance(self.work, Path):
+            with tempfile.TemporaryDirectory(prefix="pairmine-") as name:
+                yield Path(name)
+            return
+        folder = self.work / "new"
+        remove(folder)
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            remove(folder)
 
 
-def read_manifest(path: PathLike, kind: str) -> dict[str, Any]:
-    folder = Path(path)
-    if not folder.exists():
-        raise PairmineError(f"{folder} does not exist. Give the path of a {kind}.")
-    manifest = _parse_manifest(folder)
-    found = manifest.get("pairmine")
-    if found != kind:
-        what = f"a {found}" if found else f"not a folder with pairmine's {MANIFEST}"
-        raise PairmineError(f"Expected a {kind}, but {folder} is {what}. Check the arguments.")
-    if manifest["format_version"] > FORMAT_VERSIONS[kind]:
+_claims: ContextVar[tuple[Claim, ...]] = ContextVar("claims", default=())
+
+
+def current_claim() -> Claim | None:
+    """The output that the running job is for. Any step of the job may keep its work there."""
+    return next(iter(_claims.get()), None)
+
+
+@contextmanager
+def claimed(
+    path: Address, kind: str | None, overwrite: bool = False, inputs: Iterable[Address] = ()
+) -> Iterator[Claim]:
+    """Hold `path` for the length of a job, refusing at once what `staged` would refuse later.
+
+    `kind` is the kind of folder that will be written, or None for a single file.
+    """
+    check_inputs(path, inputs)
+    check_target(path, kind, overwrite)
+    with reserved(path) as claim:
+        yield claim
+
+
+@contextmanager
+def reserved(path: Address) -> Iterator[Claim]:
+    """Lock `path`, whatever it holds. A job may do so again for an output that it has."""
+    target, held = _checked_place(path).resolve(), _claims.get()
+    if claim := next((claim for claim in held if claim.target == target), None):
+        yield claim
+        return
+    work = work_folder(target)
+    try:
+        with ExitStack() as stack:
+            stack.callback(_remove_if_empty, work)
+            claim = Claim(target, work, stack.enter_context(locked(work)))
+            stack.callback(_claims.reset, _claims.set((*held, claim)))
+            settle(target)
+            with _cleared_after(claim):
+                yield claim
+    except Busy:
         raise PairmineError(
-            f"{folder} is a {kind} of format version {manifest['format_version']}, and this "
-            f"pairmine reads up to version {FORMAT_VERSIONS[kind]}. Upgrade pairmine."
-        )
-    if missing := [name for name in manifest["contents"] if not (folder / name).exists()]:
-        raise PairmineError(f"The {kind} {folder} lacks {listing(missing)}. Restore or rebuild it.")
-    return manifest
+            f"Another run is writing {path}. Wait for it, or choose another path."
+        ) from None
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or held:
+            raise
+        raise OSError(
+            error.errno,
+            f"The disk filled up before {path} was written, and what was there is unchanged. "
+            "Make room, and run the same command again.",
+        ) from error
 
 
-def check_inputs(path: PathLike, inputs: Iterable[PathLike]) -> None:
+@contextmanager
+def _cleared_after(claim: Claim) -> Iterator[None]:
+    """Clear the work folder after a success, or after a mistake that showed early."""
+
+    def work() -> list[Location]:
+        return [entry for entry in children(claim.work) if not entry.name.startswith(LOCK)]
+
+    inherited, start, clear = bool(work()), time.monotonic(), _remove_if_empty
+    try:
+        yield
+        clear = remove
+    except PairmineError:
+        if not inherited and time.monotonic() - start < WORTH_KEEPING_SECONDS:
+            clear = remove
+        raise
+    finally:
+        with suppress(OSError, Busy):
+            claim.confirm()
+            for entry in work():
+                clear(entry)
+
+
+@contextmanager
+def staged(
+    path: Address, kind: str | None, overwrite: bool = False, inputs: Iterable[Address] = ()
+) -> Iterator[Path]:
+    """Yield a scratch folder (a file's path if `kind` is None) that becomes `path` on success."""
+    with claimed(path, kind, overwrite, inputs) as claim, claim.scratch() as scratch:
+        new = scratch / claim.target.name
+        if kind:
+            new.mkdir()
+        yield new
+        check_target(path, kind, overwrite)
+        claim.confirm()
+        try:
+            swap_in(new, claim.target)
+        finally:
+            settle(claim.target)
+
+
+def check_inputs(path: Address, inputs: Iterable[Address]) -> None:
     """Refuse an output that would replace one of its own inputs."""
-    target = Path(path).resolve()
     for source in inputs:
-        if Path(source).resolve().is_relative_to(target):
+        if is_within(locate(source), locate(path)):
             raise PairmineError(
                 f"Writing {path} would replace {source}, which is an input. Choose another path."
             )
 
 
-def check_target(path: PathLike, kind: str | None, overwrite: bool) -> None:
-    """Refuse, before any work is done, an output that would destroy something.
-
-    `kind` is the kind of folder about to be written, or None for a single file.
-    """
-    target = Path(path)
-    if Path.cwd().is_relative_to(target.resolve()):
-        raise PairmineError(f"{target} is or holds the current folder. Choose a path inside it.")
-    if blocker := next((parent for parent in target.parents if parent.is_file()), None):
-        raise PairmineError(
-            f"{blocker} is a file, so it cannot hold {target}. Choose another path."
-        )
-    if not target.exists() or (kind and target.is_dir() and not any(target.iterdir())):
+def check_target(path: Address, kind: str | None, overwrite: bool) -> None:
+    """Refuse, before any work is done, an output that would destroy something."""
+    target = _checked_place(path)
+    there = whole_version(target)
+    if not there.exists() or (kind and there.is_dir() and not children(there)):
         return
     if not overwrite:
         raise PairmineError(f"{target} exists already. Choose another path, or pass --overwrite.")
-    if kind is None and target.is_file():
+    if kind is None and there.is_file():
         return
-    if kind is None or kind_of(target) != kind:
+    manifest = parse_manifest(there)
+    if kind is None or manifest.get("pairmine") != kind:
         raise PairmineError(
             f"{target} is not a {kind or 'file'}, so --overwrite will not replace it. "
             "Choose another path."
         )
-    if foreign := _foreign_entries(target):
+    unlisted = sorted({*entries(there)} - {MANIFEST, *manifest["contents"]})
+    if foreign := [name for name in unlisted if not LATER_IN_A_STORE.fullmatch(name)]:
         raise PairmineError(
             f"{target} also holds {listing(foreign)}, which pairmine did not write. "
             "Move that away, or choose another path."
         )
 
 
-@contextmanager
-def staged(
-    path: PathLike, kind: str | None, overwrite: bool = False, inputs: Iterable[PathLike] = ()
-) -> Iterator[Path]:
-    """Yield a scratch folder (a file's path if `kind` is None) that becomes `path` on success."""
-    check_inputs(path, inputs)
-    check_target(path, kind, overwrite)
-    target = Path(path).resolve()
-    work = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
-    new, old = work / target.name, work / f"{target.name}.replaced"
-    (new if kind else work).mkdir(parents=True)
-    try:
-        yield new
-        check_target(path, kind, overwrite)
-        if target.is_dir():
-            target.rename(old)
-        new.replace(target)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        shutil.rmtree(work)
+def _checked_place(path: Address) -> Location:
+    target = locate(path)
+    if is_within(Path.cwd(), target):
+        raise PairmineError(f"{target} is or holds the current folder. Choose a path inside it.")
+    parents = target.parents if isinstance(target, Path) else ()
+    if blocker := next((parent for parent in parents if parent.is_file()), None):
+        raise PairmineError(
+            f"{blocker} is a file, so it cannot hold {target}. Choose another path."
+        )
+    return target
 
 
-def _parse_manifest(folder: Path) -> dict[str, Any]:
-    """Empty unless it is pairmine's: other programs write files of that name too."""
-    file = folder / MANIFEST
-    text = file.read_bytes() if file.is_file() else b""
-    if not re.match(rb'\s*{.*?"pairmine"\s*:', text, re.DOTALL):
-        return {}
-    try:
-        manifest = json.loads(text)
-        if "pairmine" in manifest and not manifest.keys() >= {"format_version", "contents"}:
-            raise ValueError("it lacks its version or its contents")
-    except ValueError as error:
-        raise PairmineError(f"{file} is damaged ({error}). Restore it.") from error
-    return manifest
-
-
-def _entries(folder: Path) -> list[str]:
-    return sorted(entry.relative_to(folder).as_posix() for entry in folder.rglob("*"))
-
-
-def _foreign_entries(folder: Path) -> list[str]:
-    ours = {MANIFEST, INDEX_FOLDER, *_parse_manifest(folder)["contents"]}
-    # Mining adds indexes to a store after its manifest is written.
-    for index in filter(kind_of, (folder / INDEX_FOLDER).glob("*")):
-        inside = {*_entries(index)} - {*_foreign_entries(index)}
-        ours |= {(index / name).relative_to(folder).as_posix() for name in ("", *inside)}
-    return [name for name in _entries(folder) if name not in ours]
+def _remove_if_empty(path: Location) -> None:
+    with suppress(OSError):
+        if isinstance(path, Path):
+            path.rmdir()
+        elif not path.exists():
+            remove(path)  # the markers that stand for folders

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 
 from pairmine.errors import PairmineError
-from pairmine.outputs import check_inputs, kind_of, read_manifest, staged, write_manifest
+from pairmine.files import swaps
+from pairmine.manifests import kind_of, read_manifest, write_manifest
+from pairmine.outputs import check_inputs, staged
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +54,7 @@ def test_a_failed_swap_restores_the_old_output(monkeypatch):
         raise OSError("disk error")
 
     write("out")
+    monkeypatch.setattr(swaps, "_exchange", lambda *_: False)  # as on NFS or macOS
     monkeypatch.setattr(Path, "replace", fail)
     with pytest.raises(OSError, match="disk error"):
         write("out", text="new", overwrite=True)
@@ -68,7 +71,8 @@ def test_a_file_that_appears_meanwhile_is_kept():
 @pytest.mark.parametrize("foreign", ["notes", "parts/notes", "index/notes", "index/0f/notes"])
 def test_overwriting_spares_what_pairmine_did_not_write(foreign):
     write("out")
-    write("out/index/0f", "index")
+    Path("out/index/0f").mkdir(parents=True)
+    Path("out/index/0f", "0" * 32 + ".safetensors").touch()
     Path("out", foreign).touch()
     with pytest.raises(PairmineError, match=f"also holds '{foreign}',"):
         write("out", overwrite=True)

@@ -1,6 +1,5 @@
 """Commands for data: import and info."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -9,13 +8,12 @@ import pairmine
 from pairmine.cli.options import Overwrite, output
 from pairmine.cli.reading import reading
 from pairmine.cli.shell import Result, command, describe
-from pairmine.outputs import kind_of
 
 
 @command("import", read=reading)
 def import_(
-    data: Annotated[list[Path], Argument(help="Embedding files, folders or stores, in order.")],
-    output: Annotated[Path, output("the store")],
+    data: Annotated[list[str], Argument(help="Embedding files, folders or stores, in order.")],
+    output: Annotated[str, output("the store")],
     read: dict[str, Any],
     append: Annotated[
         bool, Option("--append", help="Add the rows to the store, if it exists.")
@@ -33,9 +31,11 @@ def import_(
 
 @command("info", read=reading)
 def info(
-    path: Annotated[Path, Argument(help="A store, an embedding file, a pair set or a model.")],
+    path: Annotated[str, Argument(help="A store, an embedding file, a pair set or a model.")],
     read: dict[str, Any],
+    verify: Annotated[
+        bool, Option("--verify", help="Read all of it, and name any file that is damaged.")
+    ] = False,
 ) -> Result:
     """Describe a store, a pair set or a model."""
-    is_data = kind_of(path) in (None, "store")
-    return describe(pairmine.info(pairmine.open(path, **read) if is_data else path))
+    return describe(pairmine.info(path, verify=verify, **read))

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import pairmine
-from pairmine.cli.options import AnySplit, Overwrite, output
+from pairmine.cli.options import AnySplit, Cluster, Overwrite, output
 from pairmine.cli.shell import Result, command, describe
 
 DataOrImages = Annotated[
-    Path, Argument(help="Embeddings, or images: a folder, a table of paths or a tar.")
+    str, Argument(help="Embeddings, or images: a folder, a table of paths or a tar.")
 ]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 
@@ -65,8 +65,8 @@ def applying(
 
 @command("embed", encode=encoding, find=finding)
 def embed(
-    images: Annotated[list[Path], Argument(help="A folder, a table of paths, or WebDataset tars.")],
-    output: Annotated[Path, output("the store")],
+    images: Annotated[list[str], Argument(help="A folder, a table of paths, or WebDataset tars.")],
+    output: Annotated[str, output("the store")],
     encode: dict[str, Any],
     find: dict[str, Any],
     labels: Annotated[
@@ -77,6 +77,7 @@ def embed(
     split_column: Annotated[str | None, Option(help="Default: split, if present.")] = None,
     split: AnySplit = None,
     device: Device = "auto",
+    cluster: Cluster = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Encode images into a store.
@@ -92,9 +93,12 @@ def embed(
         split_column=split_column,
         split=split,
         device=device,
+        cluster=cluster,
         overwrite=overwrite,
         **encode,
         **find,
     )
     work = {"encoded_now": store.encoded, "precision": store.precision, "skipped": store.skipped}
-    return describe(pairmine.info(store) | work)
+    # Counting classes reads every row, which a cluster's driver must not do.
+    facts = {"kind": "store", "rows": len(store)} if cluster else pairmine.info(store)
+    return describe(facts | work)

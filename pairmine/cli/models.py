@@ -22,12 +22,12 @@ from pairmine.cli.options import (
 )
 from pairmine.cli.reading import reading
 from pairmine.cli.shell import Result, command
-from pairmine.outputs import check_target
+from pairmine.outputs import claimed
 
 
 @command("demo")
 def demo(
-    output: Annotated[Path | None, output("the results, if anywhere")] = None,
+    output: Annotated[str | None, output("the results, if anywhere")] = None,
     overwrite: Overwrite = False,
 ) -> Result:
     """Run the whole job on the shipped sample, offline."""
@@ -47,7 +47,7 @@ def demo(
 )
 def run(
     data: DataOrImages,
-    output: Annotated[Path, output("the pairs, model, scores and HTML report")],
+    output: Annotated[str, output("the pairs, model, scores and HTML report")],
     encode: dict[str, Any],
     find: dict[str, Any],
     train: dict[str, Any],
@@ -88,21 +88,21 @@ def run(
 @command("fit", train=training, validate=validating, select=selecting, read=reading)
 def fit(
     data: Data,
-    output: Annotated[Path, output("the model")],
+    output: Annotated[str, output("the model")],
     train: dict[str, Any],
     validate: dict[str, Any],
     select: dict[str, Any],
     read: dict[str, Any],
-    pairs: Annotated[Path | None, Option(help="Pairs already mined from the same rows.")] = None,
+    pairs: Annotated[str | None, Option(help="Pairs already mined from the same rows.")] = None,
     split: TrainSplit = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> Result:
     """Learn the map W and a classifier. Settings left out are derived from the data."""
-    check_target(output, "model", overwrite)
-    model = pairmine.Debiaser(random_state=seed, **train, **select)
-    model.fit(pairmine.open(data, **read), pairs=pairs, split=split, **validate)
-    model.save(output, overwrite=overwrite)
+    with claimed(output, "model", overwrite):
+        model = pairmine.Debiaser(random_state=seed, **train, **select)
+        model.fit(pairmine.open(data, **read), pairs=pairs, split=split, **validate)
+        model.save(output, overwrite=overwrite)
     return Result(model.explain(), model.info_)
 
 
@@ -110,7 +110,7 @@ def fit(
 def transform(
     model: Model,
     data: Data,
-    output: Annotated[Path, output("a store, a .parquet or a .npy file")],
+    output: Annotated[str, output("a store, a .parquet or a .npy file")],
     read: dict[str, Any],
     split: AnySplit = None,
     overwrite: Overwrite = False,
@@ -125,7 +125,7 @@ def transform(
 def predict(
     model: Model,
     data: DataOrImages,
-    output: Annotated[Path, output("the .parquet file")],
+    output: Annotated[str, output("the .parquet file")],
     apply: dict[str, Any],
     find: dict[str, Any],
     read: dict[str, Any],

@@ -1,21 +1,27 @@
 """Arguments and groups of options that several commands take."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Data = Annotated[Path, Argument(help="A store, or an embedding file or folder.")]
-Model = Annotated[Path, Argument(help="A model folder, written by fit or run.")]
+# Paths are text here, since `Path` would mangle an s3:// address.
+Data = Annotated[str, Argument(help="A store, or an embedding file or folder.")]
+Model = Annotated[str, Argument(help="A model folder, written by fit or run.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output of this kind.")]
 Seed = Annotated[int, Option(min=0, help="Seeds all sampling.")]
 Groups = Annotated[str | None, Option(help="Attribute columns to score by, such as a,b.")]
 TrainSplit = Annotated[str | None, Option(help="The split to learn from, or all. Default: train.")]
+Cluster = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS", help="Run on the Ray cluster at HOST:PORT or auto; local starts one."
+    ),
+]
 AnySplit = Annotated[str | None, Option(help="Only this split. Default: every row.")]
 
 
 def output(what: str) -> Any:
-    return Option("--output", "-o", help=f"Where to write {what}.")
+    return Option("--output", "-o", metavar="PATH", help=f"Where to write {what}.")
 
 
 def selecting(

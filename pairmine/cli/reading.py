@@ -1,6 +1,5 @@
 """The options that say how to read DATA."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -8,7 +7,7 @@ from typer import Option
 
 def reading(
     labels: Annotated[
-        Path | None,
+        str | None,
         Option(help="A table, .npy or .txt of labels and attributes, joined by id or position."),
     ] = None,
     embedding_column: Annotated[

@@ -1,5 +1,6 @@
 """Images and prompts to embeddings."""
 
-from pairmine.encode.api import Embedded, embed
+from pairmine.encode.api import embed
+from pairmine.encode.embedded import Embedded
 
 __all__ = ["Embedded", "embed"]

@@ -2,22 +2,28 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairmine.cluster import run_job
 from pairmine.devices import resolve_device
-from pairmine.encode.encoder import Encoder, load_encoder, load_recorded
-from pairmine.encode.journal import CHECKSUM, Journal
+from pairmine.encode.embedded import Embedded, SavedEmbedded
+from pairmine.encode.encoder import Encoder, load_encoder, load_recorded, short_digest
+from pairmine.encode.journal import CHECKSUM, Known
 from pairmine.encode.layouts import Listing, list_images
 from pairmine.encode.names import DEFAULT
-from pairmine.encode.pipeline import encode_new
-from pairmine.encode.precision import PRECISIONS, Inference
+from pairmine.encode.pipeline import encode_all
+from pairmine.encode.precision import PRECISIONS
 from pairmine.errors import PairmineError, listing, require_choice
-from pairmine.outputs import PathLike, check_target, kind_of
+from pairmine.files.paths import Address, Location, PathLike, locate
+from pairmine.files.shelf import Shelf
+from pairmine.manifests import kind_of
+from pairmine.outputs import check_target, reserved
+from pairmine.runner import Workers
 from pairmine.store import Store
 from pairmine.store import open as open_store
 from pairmine.store.checking import Checker
@@ -25,25 +31,6 @@ from pairmine.store.shards import write_store
 from pairmine.store.spaces import differences
 
 log = logging.getLogger("pairmine")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Embedded(Store):
-    """The store that `embed` wrote, and what it took to write it."""
-
-    encoded: int = 0  # the other rows were found in earlier work, or are copies
-    skipped: dict[str, str] = field(default_factory=dict)  # each broken image, with the reason
-    precision: str = "float32"
-    groups: tuple[str, ...] = ()  # the attributes by which a published benchmark is scored
-
-    def notes(self) -> list[str]:
-        model = (self.encoder or {})["model"]
-        notes = [f"The embeddings ({model}) are kept in {self.path}."]
-        if self.encoded:
-            notes.append(f"Images encoded now: {self.encoded:,}, in {self.precision}.")
-        if self.skipped:
-            notes.append(f"Broken images left out: {len(self.skipped):,}, {listing(self.skipped)}.")
-        return notes
 
 
 def embed(
@@ -54,6 +41,7 @@ def embed(
     image_size: int | None = None,
     device: str = "auto",
     precision: str = "auto",
+    cluster: str | None = None,
     split: str | None = None,
     overwrite: bool = False,
     **reading: Any,
@@ -67,59 +55,75 @@ def embed(
             the Hub, or a folder. The default is the model that `output` records, or else "clip".
         image_size: The side in pixels, for timm models that can be resized.
         precision: "auto" takes a low precision if it is faster and agrees; "float32" never does.
+        cluster: Run on the Ray cluster at this address, or on a new one for "local".
         split: Encode only this split.
         overwrite: Allow an update that drops rows from `output` or changes its encoder.
         reading: `layout`, `ratio`, `labels`, `path_column`, `label_column`, `id_column` and
             `split_column`; see `list_images`.
     """
-    found = list_images(images, **reading).split(split)
-    return embed_listing(found, output, model, image_size, device, precision, overwrite)
+    given = [images] if isinstance(images, PathLike) else images
+    if remote := [path for path in given if not isinstance(locate(path), Path)]:
+        raise PairmineError(f"Images are read from a file system. Copy or mount {remote[0]}.")
+    target = locate(output).resolve()
+
+    def job(workers: Workers) -> Embedded:
+        found = list_images(images, **reading).split(split)
+        store = embed_listing(
+            found, target, model, image_size, device, precision, overwrite, workers
+        )
+        return SavedEmbedded(store) if workers.remote else store
+
+    return run_job(job, cluster, device, target)
 
 
 def embed_listing(
     images: Listing,
-    output: PathLike,
+    output: Address,
     model: PathLike | Encoder | None = None,
     image_size: int | None = None,
     device: str = "auto",
     precision: str = "auto",
     overwrite: bool = False,
+    workers: Workers | None = None,
 ) -> Embedded:
     require_choice("precision", precision, PRECISIONS)
-    target, hardware = Path(output).resolve(), resolve_device(device)
-    earlier = _earlier_store(target)
-    check_target(output, "store", overwrite or earlier is not None)
-    if earlier is not None and not overwrite:
-        _refuse_to_drop(earlier, images.table)
-    encoder = _choose_encoder(model, image_size, earlier, overwrite)
-    reusable = earlier if earlier is not None and earlier.encoder == encoder.record else None
+    workers = workers or Workers()
+    if not workers.remote:
+        resolve_device(device)
+    with reserved(output) as claim:
+        earlier = _earlier_store(claim.target)
+        check_target(output, "store", overwrite or earlier is not None)
+        if earlier is not None and not overwrite:
+            _refuse_to_drop(earlier, images.table)
+        encoder = _choose_encoder(model, image_size, earlier, overwrite)
+        reusable = earlier if earlier is not None and earlier.encoder == encoder.record else None
 
-    journal = Journal(target, encoder.record, reusable)
-    infer = Inference(encoder.towers.image, hardware, precision)
-    outcome = encode_new(images, encoder.towers.preprocess, infer, journal)
-    table = images.table.append_column(CHECKSUM, pa.array(outcome.checksums, pa.string()))
-    table = table.filter(table[CHECKSUM].is_valid())
-    if not len(table):
-        raise PairmineError(f"None of the {len(images.table):,} images can be read. See above.")
-    if earlier is not None and not overwrite:
-        _refuse_to_drop(earlier, table)
-    _warn_of_copies(table)
-    # An unchanged store is left alone, and so keeps its index.
-    if reusable is None or reusable.metadata != table:
-        batches = Checker().check(journal.batches(table))
-        write_store(batches, target, encoder=encoder.record, overwrite=True)
-    journal.discard()
-    store = open_store(output)
+        shelf = Shelf(claim.work / f"encoding-{short_digest(encoder.record)}")
+        shelf.folder.mkdir(exist_ok=True)
+        known = Known.find(shelf, reusable).checksums
+        outcome = encode_all(images, encoder.towers, device, precision, shelf, known, workers)
+        table = images.table.append_column(CHECKSUM, pa.array(outcome.checksums, pa.string()))
+        table = table.filter(table[CHECKSUM].is_valid())
+        if not len(table):
+            raise PairmineError(f"None of the {len(images.table):,} images can be read. See above.")
+        if earlier is not None and not overwrite:
+            _refuse_to_drop(earlier, table)
+        _warn_of_copies(table)
+        # An unchanged store is left alone, and so keeps its index.
+        if reusable is None or reusable.metadata != table:
+            batches = Checker().check(Known.find(shelf, reusable).batches(table))
+            write_store(batches, output, encoder=encoder.record, overwrite=True)
+        store = open_store(output)
     return Embedded(
         **{each.name: getattr(store, each.name) for each in fields(Store)},
         encoded=outcome.encoded,
         skipped=outcome.skipped,
-        precision=infer.description,
+        precision="; ".join(sorted(outcome.precisions)),
         groups=images.groups,
     )
 
 
-def _earlier_store(path: Path) -> Store | None:
+def _earlier_store(path: Location) -> Store | None:
     """The store at `path`, if `embed` wrote it."""
     store = open_store(path) if kind_of(path) == "store" else None
     return store if store is not None and store.encoder and CHECKSUM in store.column_names else None

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from PIL import Image
 from platformdirs import user_cache_path
 
 from pairmine.encode.names import LOCAL, resolve
 from pairmine.encode.towers import LOADERS, Towers
 from pairmine.errors import PairmineError
-from pairmine.outputs import PathLike
+from pairmine.files.paths import PathLike
 from pairmine.store.spaces import differences
 
 # A folder's path differs between machines, so its record names only the weights.
@@ -73,6 +74,10 @@ def loading(what: str) -> Iterator[None]:
         if isinstance(error, ImportError):
             remedy = "Run: pip install 'pairmine[transformers]'"
         raise PairmineError(f"Cannot load {what} ({cause}). {remedy}") from error
+
+
+def short_digest(value: Any) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True, default=str).encode())
 
 
 def cache_folder() -> Path:

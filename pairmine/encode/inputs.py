@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from pairmine.encode.api import embed_listing
-from pairmine.encode.encoder import Encoder, cache_folder, load_encoder, load_recorded
-from pairmine.encode.journal import short_digest
+from pairmine.encode.encoder import Encoder, cache_folder, load_encoder, load_recorded, short_digest
 from pairmine.encode.layouts import holds_images, list_images
 from pairmine.errors import PairmineError
-from pairmine.outputs import PathLike
+from pairmine.files.paths import PathLike
 from pairmine.store import Store, as_store
 from pairmine.store import open as open_store
 

@@ -1,86 +1,95 @@
 """Embeddings that exist already, found by the checksum of their image's bytes."""
 
-import json
 import logging
-import shutil
-import tempfile
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from pairmine.devices import spans
-from pairmine.errors import PairmineError
-from pairmine.store import Store, Vectors
-from pairmine.store import open as open_store
+from pairmine.files.arrays import Array
+from pairmine.files.paths import children
+from pairmine.files.shelf import SUFFIX, Shelf
+from pairmine.store import Store
 from pairmine.store.batches import Batch
-from pairmine.store.shards import write_store
+from pairmine.store.stack import Stack
 
 log = logging.getLogger("pairmine")
 
 CHECKSUM = "checksum"
+CHECKSUM_TYPE = "S32"
 SAVE_SECONDS = 60.0
 ROWS_PER_BATCH = 8192
 
 
-def short_digest(value: Any) -> str:
-    return xxhash.xxh3_64_hexdigest(json.dumps(value, sort_keys=True, default=str).encode())
+@dataclass(frozen=True)
+class Known:
+    """The rows of an earlier store and of the journal's parts."""
 
+    checksums: np.ndarray  # sorted
+    places: np.ndarray  # of each checksum's row, among `chunks`
+    chunks: list[Array]
 
-class Journal:
-    """An earlier store's rows, and new rows saved as small stores in a folder beside the output."""
-
-    def __init__(self, output: Path, record: dict[str, Any], earlier: Store | None) -> None:
-        self.folder = output.with_name(f"{output.name}.encoding-{short_digest(record)}")
-        # A place that cannot be written to should fail now, before any encoding.
-        output.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=output.parent).close()
-        self.places: dict[str, int] = {}
-        self.chunks: list[np.ndarray] = []
-        self.rows = 0
-        self.unsaved: list[Batch] = []
-        self.saved_at = time.monotonic()
+    @staticmethod
+    def find(shelf: Shelf, earlier: Store | None) -> "Known":
+        names, chunks = [np.empty(0, CHECKSUM_TYPE)], list[Array]()
         if earlier is not None:
-            self._include(earlier)
-        for part in sorted(self.folder.glob("part-*")):
-            try:
-                self._include(open_store(part))
-            except PairmineError:  # a power cut can leave the last part unwritten
-                log.warning("%s is damaged, so its images are encoded again.", part)
-
-    def __contains__(self, checksum: str) -> bool:
-        return checksum in self.places
-
-    def add(self, checksums: Sequence[str], vectors: np.ndarray) -> None:
-        self.unsaved.append(Batch(vectors, pa.table({CHECKSUM: checksums})))
-        if time.monotonic() - self.saved_at >= SAVE_SECONDS:
-            self.save()
-
-    def save(self) -> None:
-        if self.unsaved:
-            part = self.folder / f"part-{uuid.uuid4().hex}"
-            write_store(self.unsaved, part)
-            self._include(open_store(part))
-        self.unsaved, self.saved_at = [], time.monotonic()
+            names.append(_as_bytes(earlier.metadata[CHECKSUM]))
+            chunks += earlier.vectors.chunks
+        for file in (file for file in children(shelf.folder) if file.suffix == SUFFIX):
+            if part := shelf.get(file.name.removesuffix(SUFFIX)):
+                names.append(np.asarray(part["checksums"]).view(CHECKSUM_TYPE))
+                chunks.append(part["vectors"])
+            else:
+                log.warning("%s is damaged, so its images are encoded again.", file)
+        return Known(*np.unique(np.concatenate(names), return_index=True), chunks)
 
     def batches(self, table: pa.Table) -> Iterator[Batch]:
         """The rows of `table`, each with the embedding that its checksum stands for."""
-        vectors = Vectors(self.chunks)
+        vectors = Stack(self.chunks, self.places)
         for span in spans(len(table), ROWS_PER_BATCH):
-            places = [self.places[checksum] for checksum in table[CHECKSUM][span].to_pylist()]
-            yield Batch(vectors.raw(np.array(places)), table[span])
+            wanted = _as_bytes(table[CHECKSUM][span])
+            if not _among(self.checksums, wanted).all():
+                raise OSError("Some encoded images were lost from the disk. Run it again.")
+            yield Batch(vectors.raw(self.checksums.searchsorted(wanted)), table[span])
 
-    def discard(self) -> None:
-        self.chunks.clear()
-        shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _include(self, store: Store) -> None:
-        checksums = store.column(CHECKSUM).to_pylist()
-        self.places.update(zip(checksums, range(self.rows, self.rows + len(store)), strict=True))
-        self.chunks += store.vectors.chunks
-        self.rows += len(store)
+class Journal:
+    """Saves new embeddings as they come. Any number of them may share a shelf."""
+
+    def __init__(self, shelf: Shelf, known: np.ndarray) -> None:
+        self.shelf, self._known = shelf, known
+        self._added: set[str] = set()
+        self._unsaved: list[tuple[Sequence[str], np.ndarray]] = []
+        self._saved_at = time.monotonic()
+
+    def __contains__(self, checksum: str) -> bool:
+        name = np.array([checksum], CHECKSUM_TYPE)
+        return checksum in self._added or bool(_among(self._known, name)[0])
+
+    def add(self, checksums: Sequence[str], vectors: np.ndarray) -> None:
+        self._unsaved.append((checksums, vectors))
+        self._added.update(checksums)
+        if time.monotonic() - self._saved_at >= SAVE_SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        if self._unsaved:
+            checksums, vectors = map(np.concatenate, zip(*self._unsaved, strict=True))
+            part = {"checksums": checksums.astype(CHECKSUM_TYPE).view(np.uint8), "vectors": vectors}
+            self.shelf.put(uuid.uuid4().hex, part)
+        self._unsaved, self._saved_at = [], time.monotonic()
+
+
+def _as_bytes(checksums: pa.ChunkedArray) -> np.ndarray:
+    parts = [
+        checksums[span].to_numpy().astype(CHECKSUM_TYPE) for span in spans(len(checksums), 1 << 20)
+    ]
+    return np.concatenate(parts)
+
+
+def _among(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    return known.searchsorted(wanted, "right") > known.searchsorted(wanted)

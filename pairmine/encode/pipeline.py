@@ -1,29 +1,36 @@
 """The pass over the images: threads read and decode while the model works."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 import xxhash
 from PIL.Image import Image
 
-from pairmine.devices import map_on_cores
+from pairmine.devices import map_on_cores, resolve_device, spans
 from pairmine.encode.decoding import BrokenImage, decode
 from pairmine.encode.journal import Journal
 from pairmine.encode.layouts import Listing
 from pairmine.encode.precision import Inference
+from pairmine.encode.towers import Towers
+from pairmine.files.shelf import Shelf
 from pairmine.progress import track
+from pairmine.runner import Workers
 
 log = logging.getLogger("pairmine")
 
 T = TypeVar("T")
 BATCH_SIZES = {"cpu": 16, "cuda": 64}
 IMAGES_PER_TASK = 8
+SKIPPED = "Skipped %r: %s."
 
 
 class _Loaded(NamedTuple):
@@ -37,9 +44,62 @@ class Outcome:
     checksums: list[str | None] = field(default_factory=list)  # None for a skipped image
     skipped: dict[str, str] = field(default_factory=dict)
     encoded: int = 0
+    precisions: set[str] = field(default_factory=set)
 
 
-def encode_new(
+def encode_all(
+    images: Listing,
+    towers: Towers,
+    device: str,
+    precision: str,
+    shelf: Shelf,
+    known: np.ndarray,
+    workers: Workers,
+) -> Outcome:
+    """Put on the shelf every image whose checksum is not `known`, in tiles if on a cluster."""
+    tile = _Tile(towers, device, precision, shelf, known)
+    if not workers.remote:
+        return tile(images)
+    rows, whole = len(images.table), Outcome()
+    # A tile scans the tars that it reads from, so a large job gets large tiles.
+    size = max(16, min(rows // (4 * workers.slots), max(512, 4 * math.isqrt(rows))))
+    # Copied, since a slice would be sent with the whole of its table.
+    tasks = (
+        replace(images, table=images.table[span].take(np.arange(span.stop - span.start)))
+        for span in spans(rows, size)
+    )
+    with track("Encoding images", rows) as advance:
+        for part in workers.map(tile, tasks):
+            for name, fault in part.skipped.items():
+                log.warning(SKIPPED, name, fault)
+            whole.checksums += part.checksums
+            whole.skipped |= part.skipped
+            whole.encoded += part.encoded
+            whole.precisions |= part.precisions
+            advance(len(part.checksums))
+    return whole
+
+
+@dataclass
+class _Tile:
+    """It reaches each worker once, and keeps the model on that worker's device from then on."""
+
+    towers: Towers
+    device: str
+    precision: str
+    shelf: Shelf
+    known: np.ndarray
+
+    @cached_property
+    def infer(self) -> Inference:
+        return Inference(self.towers.image, resolve_device(self.device), self.precision)
+
+    def __call__(self, images: Listing) -> Outcome:
+        journal = Journal(self.shelf, self.known)
+        return _encode_new(images, self.towers.preprocess, self.infer, journal)
+
+
+def _encode_new(
     images: Listing,
     preprocess: Callable[[Image], torch.Tensor],
     infer: Inference,
@@ -65,7 +125,7 @@ def encode_new(
                 if image.fault:
                     name = images.name(row)
                     outcome.skipped[name] = image.fault
-                    log.warning("Skipped %r: %s.", name, image.fault)
+                    log.warning(SKIPPED, name, image.fault)
                 elif image.checksum and image.pixels is not None:
                     waiting[image.checksum] = image.pixels
                 if len(waiting) == BATCH_SIZES[infer.device.type]:
@@ -75,6 +135,7 @@ def encode_new(
                 encode_waiting()
     finally:
         journal.save()
+    outcome.precisions.add(infer.description)
     return outcome
 
 

@@ -1,6 +1,7 @@
 """Inference in low precision, for as long as it is both faster and faithful."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable
 from copy import deepcopy
@@ -34,12 +35,16 @@ class Inference:
         self.untried = fast_types(device) if precision == "auto" else []
         self.low: Callable[[Tensor], Tensor] | None = None
         self.batches = 0
+        self._turn = threading.Lock()
         self.verdict = ""  # of the trial
         self.description = "float32"  # of what has been returned so far
 
-    @torch.inference_mode()
     def __call__(self, pixels: Tensor) -> Tensor:
-        pixels = pixels.to(self.device)
+        # A cluster's GPU worker decodes several tiles at once, and they take turns here.
+        with self._turn, torch.inference_mode():
+            return self._embed(pixels.to(self.device))
+
+    def _embed(self, pixels: Tensor) -> Tensor:
         self.batches += 1
         if self.untried:
             return self._trial(pixels)

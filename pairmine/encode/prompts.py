@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from pairmine.devices import spans
 from pairmine.encode.encoder import Encoder, loading
 from pairmine.errors import PairmineError, listing
-from pairmine.outputs import PathLike
+from pairmine.files.paths import PathLike
 from pairmine.store.columns import require_column
 from pairmine.store.tables import open_text, read_table, reading
 

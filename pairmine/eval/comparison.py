@@ -18,8 +18,8 @@ from pairmine.eval.report import Report
 from pairmine.eval.rows import Rows, split_rows
 from pairmine.eval.table import Spread, Table
 from pairmine.eval.tuning import tuned
+from pairmine.files.paths import PathLike
 from pairmine.mining.selection import checked_count
-from pairmine.outputs import PathLike
 from pairmine.progress import track
 from pairmine.store import Store, as_store
 from pairmine.store import open as open_store

@@ -13,7 +13,7 @@ from pairmine.errors import PairmineError, listing
 from pairmine.eval.cosine import CosineRule
 from pairmine.eval.groups import score_groups
 from pairmine.eval.report import Report
-from pairmine.outputs import PathLike
+from pairmine.files.paths import PathLike
 from pairmine.projection import Debiaser, as_debiaser
 from pairmine.projection.model import Classifier
 from pairmine.store import Store, as_store

@@ -9,12 +9,12 @@ import torch
 
 from pairmine.errors import PairmineError
 from pairmine.eval.groups import Encoded, Scores, score_groups
-from pairmine.mining.api import training_rows
+from pairmine.mining.request import training_rows
 from pairmine.store import Store
 from pairmine.store.groups import attribute_columns
+from pairmine.store.sorting import group_by
 from pairmine.store.splits import usual_name
 from pairmine.store.store import encode
-from pairmine.store.vectors import group_by
 
 
 @dataclass(frozen=True)

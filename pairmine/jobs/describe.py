@@ -4,24 +4,54 @@ from typing import Any
 
 import numpy as np
 
+from pairmine.errors import PairmineError
+from pairmine.files.paths import Address, Location, children, locate
+from pairmine.files.swaps import INDEX_FOLDER, whole_version
+from pairmine.manifests import kind_of, read_manifest, read_output
 from pairmine.mining import Pairs
-from pairmine.outputs import INDEX_FOLDER, PathLike, kind_of, read_manifest
 from pairmine.store import Store, as_store
+from pairmine.store.sharded import verify_store
 from pairmine.store.store import encode
 
 
-def info(path: PathLike | Store) -> dict[str, Any]:
-    """Describe a store or embedding file, a pair set, a model or a run."""
-    kind = None if isinstance(path, Store) else kind_of(path)
-    if isinstance(path, Store) or kind in (None, "store"):
-        return _describe_store(as_store(path))
-    if kind == "pair set":
-        return {"kind": kind, **Pairs.load(path).info}
-    assert kind is not None
-    manifest = read_manifest(path, kind)
-    if kind == "model":
-        return {"kind": kind, "classes": manifest["classes"], **manifest["info"]}
-    return {"kind": manifest.pop("pairmine"), **manifest}
+def info(path: Address | Store, *, verify: bool = False, **reading: Any) -> dict[str, Any]:
+    """Describe a store or embedding file, a pair set, a model or a run.
+
+    With `verify`, read all of it, and name whatever is not as it was written. `reading` is the
+    options of `open`.
+    """
+    place = path.path if isinstance(path, Store) else locate(path)
+    kind = None if place is None else kind_of(place)
+    if verify:
+        _verify(place, kind)
+    if isinstance(path, Store) or kind is None or kind == "store":
+        facts = _describe_store(as_store(path, **reading))
+    elif kind == "pair set":
+        facts = {"kind": kind, **read_output(path, kind)[0]}
+    elif kind == "model":
+        manifest = read_output(path, kind)[0]
+        facts = {"kind": kind, "classes": manifest["classes"], **manifest["info"]}
+    else:
+        manifest = read_manifest(path, kind)
+        facts = {"kind": manifest.pop("pairmine"), **manifest}
+    return facts | ({"verified": True} if verify else {})
+
+
+def _verify(place: Location | None, kind: str | None) -> None:
+    if place is None or kind not in ("store", "pair set", "model", "run"):
+        raise PairmineError(
+            "--verify checks a store, a pair set, a model or a run against its checksums, and "
+            "this is none of those. Check the path, or leave --verify out."
+        )
+    if kind == "store":
+        verify_store(whole_version(place))
+    elif kind == "pair set":
+        Pairs.load(place)
+    elif kind == "model":
+        read_output(place, kind)
+    else:
+        _verify(whole_version(place) / "pairs", "pair set")
+        _verify(whole_version(place) / "model", "model")
 
 
 def _describe_store(store: Store) -> dict[str, Any]:
@@ -42,5 +72,5 @@ def _describe_store(store: Store) -> dict[str, Any]:
             facts |= {f"rows_without_{name}": missing} if missing else {}
     if store.path:
         facts["shards"] = len(store.vectors.chunks)
-        facts["indexes"] = len(list((store.path / INDEX_FOLDER).glob("[!.]*")))
+        facts["indexes"] = len([*filter(kind_of, children(store.path / INDEX_FOLDER))])
     return facts | ({"encoder": store.encoder} if store.encoder else {})

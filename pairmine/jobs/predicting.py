@@ -1,6 +1,5 @@
 """Writing predictions."""
 
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +10,8 @@ from pairmine.encode.inputs import RecordedEncoder, as_embeddings
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError
 from pairmine.eval.cosine import CosineRule
-from pairmine.outputs import PathLike, check_inputs, check_target, staged
+from pairmine.files.paths import PathLike, locate
+from pairmine.outputs import check_inputs, check_target, staged
 from pairmine.projection import Debiaser, as_debiaser
 
 
@@ -31,7 +31,7 @@ def predict(
     `data` is embeddings or images. With `prompts`, the cosine rule classifies in place of the
     head. `encoder` and `options` are as in `evaluate`.
     """
-    if Path(output).suffix.lower() != ".parquet":
+    if locate(output).suffix.lower() != ".parquet":
         raise PairmineError(
             f"Predictions are written as Parquet, so {output} must end in .parquet."
         )

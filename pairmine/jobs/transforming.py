@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import torch
 
 from pairmine.errors import PairmineError
-from pairmine.outputs import PathLike, check_inputs, staged
+from pairmine.files.paths import Location, PathLike, is_within, locate
+from pairmine.outputs import check_inputs, staged
 from pairmine.projection import Debiaser, as_debiaser
 from pairmine.projection.trainer import project
 from pairmine.store import as_store
@@ -30,13 +31,14 @@ def transform(
     *,
     split: str | None = None,
     overwrite: bool = False,
-) -> Path:
+) -> Location:
     """Write the projected rows of `data` to `output`, and return that path.
 
     A path ending in .npy gets the matrix alone. One ending in .parquet, or else a store, also gets
     all the other columns. Float16 rows stay float16; others become float32.
     """
-    target, suffix = Path(output), Path(output).suffix.lower()
+    target = locate(output)
+    suffix = target.suffix.lower()
     if suffix in READERS and suffix not in (".npy", ".parquet"):
         raise PairmineError(f"Cannot write {suffix}. Name a .parquet or .npy file, or a folder.")
     debiaser, store = as_debiaser(model), as_store(data).split(split)
@@ -53,7 +55,7 @@ def transform(
     if suffix not in READERS:
         write_store(batches, target, overwrite=overwrite)
         return target
-    if folder := next((path for path in store.inputs if path in target.resolve().parents), None):
+    if folder := next((path for path in store.inputs if is_within(target, path)), None):
         raise PairmineError(
             f"{target} would become part of the data in {folder}. Write it somewhere else."
         )

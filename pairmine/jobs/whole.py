@@ -1,9 +1,9 @@
 """The whole job: mine, fit, score and report."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.resources import as_file, files
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,18 @@ from pairmine.encode.inputs import RecordedEncoder, as_embeddings
 from pairmine.encode.layouts import holds_images
 from pairmine.errors import PairmineError
 from pairmine.eval import Report, evaluate
+from pairmine.files.paths import Location, PathLike, is_within, locate
+from pairmine.manifests import write_manifest
 from pairmine.mining import Pairs, mine_pairs
-from pairmine.mining.api import training_rows
-from pairmine.outputs import PathLike, check_target, staged, write_manifest
+from pairmine.mining.request import training_rows
+from pairmine.outputs import claimed, staged
 from pairmine.projection import Debiaser
 from pairmine.projection.problem import MINING_OPTIONS
 from pairmine.projection.validation import overlap, validation_rows
 from pairmine.report import PAGE_FILE, Page
 from pairmine.store import Store
 from pairmine.store.groups import attribute_columns
-from pairmine.store.vectors import group_by
+from pairmine.store.sorting import group_by
 
 HELD_OUT_SHARE = 0.2
 
@@ -35,7 +37,7 @@ class Run:
     model: Debiaser
     report: Report
     page: Page
-    output: Path | None = None
+    output: Location | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {"pairs": self.pairs.info, "fit": self.model.info_, "scores": self.report.to_dict()}
@@ -76,41 +78,44 @@ def run(
     Images are encoded first. Their store is kept at `embeddings`, by default beside `output` as
     OUTPUT.embeddings, and is reused by the next run whatever becomes of this one.
     """
-    if output is not None:
-        check_target(output, "run", overwrite)
-    fitting = {name: options.pop(name) for name in Debiaser().get_params() if name in options}
-    model = Debiaser(random_state=seed, **fitting)
-    keep_at = _embeddings_path(embeddings, output)
-    whole = as_embeddings(
-        data, keep_at=keep_at, device=model.device, overwrite=overwrite, **options
-    )
-    train, test, notes = _train_and_test(whole, split, test_split, seed)
-    if groups is None and isinstance(whole, Embedded):
-        groups = whole.groups
-    if holds_images(val):
-        encoder = RecordedEncoder(whole.encoder)
-        val = as_embeddings(val, encoder=encoder, default_split="val", device=model.device)
-    # Mistakes that would spoil the scoring should cost no training time.
-    attributes = attribute_columns(groups, whole, test)
-    test.labels_among(train.classes)
+    with nullcontext() if output is None else claimed(output, "run", overwrite):
+        fitting = {name: options.pop(name) for name in Debiaser().get_params() if name in options}
+        model = Debiaser(random_state=seed, **fitting)
+        keep_at = _embeddings_path(embeddings, output)
+        whole = as_embeddings(
+            data, keep_at=keep_at, device=model.device, overwrite=overwrite, **options
+        )
+        train, test, notes = _train_and_test(whole, split, test_split, seed)
+        if groups is None and isinstance(whole, Embedded):
+            groups = whole.groups
+        if holds_images(val):
+            encoder = RecordedEncoder(whole.encoder)
+            val = as_embeddings(val, encoder=encoder, default_split="val", device=model.device)
+        # Mistakes that would spoil the scoring should cost no training time.
+        attributes = attribute_columns(groups, whole, test)
+        test.labels_among(train.classes)
 
-    pairs = mine_pairs(train, seed=seed, **{name: getattr(model, name) for name in MINING_OPTIONS})
-    val = None if val is None else validation_rows(val, whole)
-    if val is not None and overlap(val, test):
-        raise PairmineError("The validation and test rows overlap. Check --val and --test-split.")
-    model.fit(train, pairs=pairs, val=val, val_groups=val_groups)
-    report = evaluate(model, test, groups=attributes)
-    report.notes.extend(notes)
-    page = Page(train, pairs, model, report)
-    if output is not None:
-        with staged(output, "run", overwrite) as folder:
-            pairs.save(folder / "pairs")
-            model.save(folder / "model")
-            scores = json.dumps(report.to_dict(), indent=1, default=str)
-            (folder / "scores.json").write_text(scores, encoding="utf-8")
-            page.write_into(folder)
-            write_manifest(folder, "run", {"train_rows": len(train), "test_rows": len(test)})
-    return Run(pairs, model, report, page, None if output is None else Path(output))
+        pairs = mine_pairs(
+            train, seed=seed, **{name: getattr(model, name) for name in MINING_OPTIONS}
+        )
+        val = None if val is None else validation_rows(val, whole)
+        if val is not None and overlap(val, test):
+            raise PairmineError(
+                "The validation and test rows overlap. Check --val and --test-split."
+            )
+        model.fit(train, pairs=pairs, val=val, val_groups=val_groups)
+        report = evaluate(model, test, groups=attributes)
+        report.notes.extend(notes)
+        page = Page(train, pairs, model, report)
+        if output is not None:
+            with staged(output, "run", overwrite) as folder:
+                pairs.save(folder / "pairs")
+                model.save(folder / "model")
+                scores = json.dumps(report.to_dict(), indent=1, default=str)
+                (folder / "scores.json").write_text(scores, encoding="utf-8")
+                page.write_into(folder)
+                write_manifest(folder, "run", {"train_rows": len(train), "test_rows": len(test)})
+        return Run(pairs, model, report, page, None if output is None else locate(output))
 
 
 def demo(output: PathLike | None = None, *, overwrite: bool = False) -> Run:
@@ -122,8 +127,8 @@ def demo(output: PathLike | None = None, *, overwrite: bool = False) -> Run:
 def _embeddings_path(embeddings: PathLike | None, output: PathLike | None) -> PathLike | None:
     if output is None:
         return embeddings
-    folder = Path(output).resolve()
-    if embeddings is not None and Path(embeddings).resolve().is_relative_to(folder):
+    folder = locate(output).resolve()
+    if embeddings is not None and is_within(locate(embeddings), folder):
         raise PairmineError("The output is replaced whole, so --embeddings must lie outside it.")
     return embeddings or f"{folder}.embeddings"
 

@@ -1,20 +1,17 @@
-"""`mine_pairs`: from labelled embeddings to a pair set."""
+"""`mine_pairs` and `estimate_mining`. They check the options before anything slow is loaded."""
 
-from dataclasses import asdict
+from dataclasses import fields
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from pairmine.errors import PairmineError
-from pairmine.mining import exact
-from pairmine.mining.edges import Edges
-from pairmine.mining.engines import Miner
-from pairmine.mining.index import index_folder
-from pairmine.mining.pairs import Pairs, to_table
-from pairmine.mining.pull import CANDIDATES, default_pull_below, sample_pull
-from pairmine.mining.selection import Selection, checked_cosine, cross_pairs
-from pairmine.outputs import PathLike, check_target
-from pairmine.store import Store, as_store
+from pairmine.cluster import run_job
+from pairmine.files.paths import Address, locate
+from pairmine.mining.budget import Estimate
+from pairmine.mining.pairs import Pairs, SavedPairs
+from pairmine.mining.request import Request
+from pairmine.mining.selection import Selection
+from pairmine.outputs import check_target, claimed
+from pairmine.runner import Workers
 
 
 def mine_pairs(
@@ -29,11 +26,12 @@ def mine_pairs(
     recall: float = 0.99,
     memory: int | str | None = None,
     device: str = "auto",
+    cluster: str | None = None,
     split: str | None = None,
-    skip_invalid: bool = False,
     seed: int = 0,
-    output: PathLike | None = None,
+    output: Address | None = None,
     overwrite: bool = False,
+    **reading: Any,
 ) -> Pairs:
     """Find close pairs from different classes, and sample distant pairs within each class.
 
@@ -50,92 +48,51 @@ def mine_pairs(
         recall: The share of the true pairs that the faiss engine must find.
         memory: Working memory, such as "4G". The default is half of the machine's.
         device: "cpu", "cuda" (all GPUs), or "auto" for the GPUs, if any, on a large job.
+        cluster: Run on the Ray cluster at this address, or on a new one for "local".
         split: The split to mine. The default is "train" if there is a split column.
-        skip_invalid: Leave out null, zero and non-finite rows instead of refusing them.
         seed: For the pull set and the faiss engine's samples.
-        output: Also save the pair set here; `overwrite` lets it replace an earlier one.
+        output: Also save the pair set here; `overwrite` lets it replace an earlier one. With
+            it, finished tiles are recorded, and the same call resumes an interrupted run.
+        reading: The options of `open`, such as `label_column` and `skip_invalid`.
     """
+    selection = Selection.checked(push_pairs, push_above, neighbors)
+    options = split, selection, pull_below, engine, recall, memory, device, seed
     if output is not None:
         check_target(output, "pair set", overwrite)
-    pull_below = checked_cosine("pull_below", pull_below)
-    store = training_rows(as_store(X, y, skip_invalid=skip_invalid), split)
-    selection = Selection.checked(push_pairs, push_above, neighbors).or_default(store.labels)
-    miner = miner_for(
-        store, selection, engine=engine, recall=recall, memory=memory, device=device, seed=seed
-    )
-    found = miner.run()
-    push, notes = found.edges.unordered() if neighbors else found.edges, found.notes
+        output = output if cluster is None else locate(output).resolve()
+    job = partial(_mine, Request(X, y, reading, *options), output, overwrite)
+    return run_job(job, cluster, device, output)
 
-    if pull_below is None:
-        pull_below = default_pull_below(store.vectors, store.labels, seed)
-    quota = len(push) // len(store.classes)
-    pull = sample_pull(store.vectors, store.labels, pull_below, quota, seed)
 
-    highest = float(push.cosine.max()) if len(push) else _highest_cosine(miner)
-    if not len(push):
-        notes.append(nothing_selected(push_above, highest))
-    elif len(push) < (push_pairs or 0):
-        notes.append(f"There are only {len(push):,} cross-class pairs, so all were selected.")
-    if pull.over_quota or 0 < len(push) < len(store.classes):
-        notes.append(f"Pull pairs were capped at {quota:,} per class (push pairs / classes).")
-    if pull.gave_up:
-        notes.append(
-            f"{pull.gave_up:,} rows drew no pull partner: none was distant enough among "
-            f"{CANDIDATES[-1]:,} sampled from their class."
-        )
-    info = {
-        "rows": len(store),
-        "input_rows": int(store.vectors.starts[-1]),
-        "classes": len(store.classes),
-        "split": store.split_name,
-        "cross_class_pairs": cross_pairs(store.labels),
-        "selection": asdict(selection),
-        "push_pairs": len(push),
-        "lowest_cosine": float(push.cosine.min()) if len(push) else None,
-        "highest_cosine": highest,
-        "pull_below": pull_below,
-        "pull_pairs": len(pull.edges),
-        "engine": found.engine,
-        "recall": asdict(found.recall),
-        "gpus": miner.job.kernels.gpus,
-        "share_scanned": found.scanned,
-        "seed": int(seed),
-        "notes": notes,
-        "fingerprint": store.fingerprint,
-    }
-    pairs = Pairs(to_table(push, store), to_table(pull.edges, store), info)
-    if output is not None:
+def estimate_mining(
+    X: Any,
+    y: Any = None,
+    *,
+    push_pairs: int | None = None,
+    push_above: float | None = None,
+    neighbors: int | None = None,
+    cluster: str | None = None,
+    **options: Any,
+) -> Estimate:
+    """Estimate a `mine_pairs` call with the same options. Nothing is written."""
+    own = {each.name: options.pop(each.name) for each in fields(Request) if each.name in options}
+    selection = Selection.checked(push_pairs, push_above, neighbors)
+    request = Request(X, y, options, selection=selection, **own)
+    return run_job(partial(_estimate, request), cluster, request.device)
+
+
+def _mine(request: Request, output: Address | None, overwrite: bool, workers: Workers) -> Pairs:
+    from pairmine.mining.run import mine
+
+    if output is None:
+        return mine(request, workers)
+    with claimed(output, "pair set", overwrite) as claim:
+        pairs = mine(request, workers)
         pairs.save(output, overwrite=overwrite)
-    return pairs
+    return SavedPairs(claim.target, pairs.info) if workers.remote else pairs
 
 
-def training_rows(store: Store, split: str | None) -> Store:
-    """The labelled rows of the training split, which must hold two classes or more."""
-    store = store.split(split, default="train").labelled()
-    if len(store.classes) < 2:
-        raise PairmineError(
-            f"Every row has the label {store.classes.tolist()[0]!r}, and with one class there are "
-            "no cross-class pairs. Check --label-column and --split."
-        )
-    return store
+def _estimate(request: Request, workers: Workers) -> Estimate:
+    from pairmine.mining.estimate import estimate
 
-
-def miner_for(store: Store, selection: Selection, **options: Any) -> Miner:
-    return Miner(
-        store.vectors, store.labels, selection, index_folder=index_folder(store), **options
-    )
-
-
-def nothing_selected(threshold: float | None, highest: float) -> str:
-    return (
-        f"No cross-class pair is above {threshold}; the highest cosine seen is {highest:.4f}. "
-        "Lower --push-above, or select by count with --push-pairs."
-    )
-
-
-def _highest_cosine(miner: Miner) -> float:
-    """Among all rows if they are few, or else among some thousands that span two classes."""
-    rows = np.random.default_rng(0).permutation(len(miner.labels))
-    stranger = rows[miner.labels[rows] != miner.labels[rows[0]]][:1]
-    best: Edges = exact.closest(miner.job, np.union1d(rows[:8192], stranger), 1)
-    return float(best.cosine[0])
+    return estimate(request, workers)

@@ -6,7 +6,6 @@ import numpy as np
 
 from pairmine.intervals import wilson
 from pairmine.mining.edges import TIE, Edges
-from pairmine.mining.exact import design_effect
 
 # Misses are too rare to show how they cluster, so pairs that share a row are taken to be at least
 # this correlated.
@@ -52,3 +51,11 @@ def measure(found: Edges, truth: Edges, cutoffs: np.ndarray | float) -> Recall:
     assumed = 1 + LEAST_CORRELATION * (design_effect(truth) - 1)
     effect = max(assumed, design_effect(truth, hits - share))
     return Recall(share, *wilson(share, len(truth) / effect), len(truth))
+
+
+def design_effect(edges: Edges, values: np.ndarray | None = None) -> float:
+    """How much more a sum over sampled pairs varies because pairs share their rows."""
+    values = np.ones(len(edges)) if values is None else values
+    places = np.unique(np.concatenate([edges.i, edges.j]), return_inverse=True)[1]
+    by_row = np.bincount(places, np.tile(values, 2))
+    return max(1.0, float(by_row @ by_row / max(values @ values, 1e-12)) - 1)

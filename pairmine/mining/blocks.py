@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pairmine.store.vectors import run_starts, stable_order
+from pairmine.store.sorting import run_starts, stable_order
 
 MIXED = -1
 

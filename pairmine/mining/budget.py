@@ -2,10 +2,7 @@
 
 import os
 import re
-import tempfile
 from dataclasses import dataclass
-
-import numpy as np
 
 from pairmine.errors import PairmineError
 
@@ -61,12 +58,25 @@ class Budget:
     def holds_codes(self, width: int) -> bool:
         return self.rows * width <= self.total * CODE_SHARE
 
-    def empty_codes(self, width: int) -> np.ndarray:
-        """Room for every row's code: in memory if that fits, or else in a temporary file."""
-        if self.holds_codes(width):
-            return np.empty((self.rows, width), np.int8)
-        with tempfile.TemporaryFile() as file:
-            return np.asarray(np.memmap(file, np.int8, "w+", shape=(self.rows, width)))
+
+@dataclass(frozen=True)
+class Estimate:
+    """`memory` is working memory and `disk` the pair set plus any new index, both in bytes."""
+
+    engine: str
+    pairs: int
+    seconds: float
+    memory: int
+    disk: int
+    fits: bool  # whether the pairs fit the memory budget; if not, the run is refused
+
+    def __str__(self) -> str:
+        text = (
+            f"About {self.pairs:,} push pairs, by the {self.engine} engine, in "
+            f"{self.seconds:,.1f} s with {size(self.memory)} of memory and "
+            f"{size(self.disk)} of disk."
+        )
+        return text if self.fits else f"{text}\nThat exceeds --memory, so it would be refused."
 
 
 def size(count: float) -> str:

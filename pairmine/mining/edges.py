@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pairmine.store.vectors import stable_order
+from pairmine.store.sorting import stable_order
 
 # Float32 cosines closer than this count as tied.
 TIE = 1e-6

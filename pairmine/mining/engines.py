@@ -1,27 +1,28 @@
 """Choosing an engine and running it."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
 from pairmine.devices import resolve_device
-from pairmine.errors import PairmineError, require_choice
+from pairmine.files.paths import Location
+from pairmine.files.swaps import MANIFEST
 from pairmine.mining import exact, ivf
 from pairmine.mining.audit import EXACT, Recall
 from pairmine.mining.budget import Budget
+from pairmine.mining.codes import codes_by_class
 from pairmine.mining.costs import Costs
 from pairmine.mining.edges import Edges
-from pairmine.mining.gpu import GpuKernels
+from pairmine.mining.gpu import ClusterGpuKernels, GpuKernels
 from pairmine.mining.index import open_index
 from pairmine.mining.kernels import Kernels
-from pairmine.mining.screen import CodeScreen, PlainScreen
+from pairmine.mining.screen import PlainScreen
 from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.mining.survey import Survey
 from pairmine.mining.tiles import Job
+from pairmine.runner import Runner
 from pairmine.store import Vectors
 
-ENGINES = ("auto", "exact", "faiss")
 FEWEST_INDEXED = 256
 WORTH_A_GPU = 1e12  # multiplications in a float32 search
 
@@ -47,22 +48,16 @@ class Miner:
     engine: str = "auto"
     recall: float = 0.99
     memory: int | str | None = None
-    index_folder: Path | None = None
+    index_folder: Location | None = None
     seed: int = 0
     device: str = "cpu"
+    runner: Runner = field(default_factory=Runner)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        require_choice("engine", self.engine, ENGINES)
-        if not 0 < self.recall <= 1:
-            raise PairmineError(f"recall must be above 0 and at most 1, not {self.recall!r}.")
         self.budget = Budget.of(self.memory, len(self.vectors))
-        self.job = Job(self.vectors, self.labels, PlainScreen(self.vectors), self.budget, Kernels())
-        on_gpu = resolve_device(self.device).type == "cuda"
-        # Starting a GPU takes longer than a small job, so one is used unasked only for large ones.
-        large = cross_pairs(self.labels) * self.vectors.width > WORTH_A_GPU
-        if on_gpu and (large or self.device == "cuda"):
-            self.job = replace(self.job, kernels=GpuKernels.on_all())
+        screen, kernels = PlainScreen(self.vectors), self._kernels()
+        self.job = Job(self.vectors, self.labels, screen, self.budget, kernels, self.runner)
         self.survey = Survey(self.vectors, self.labels)
         self.costs = Costs(self.survey, self.selection, self.job.kernels, self._wanted())
 
@@ -73,14 +68,12 @@ class Miner:
             return found
         job, (width, _) = self.job, self.costs.exact_plan
         if width:
-            codes = self.budget.empty_codes(width)
-            screen = CodeScreen.build(self.vectors, self.survey.encoder(width), codes)
-            job = replace(job, screen=screen)
+            job = replace(job, screen=codes_by_class(job, self.survey.encoder(width)))
         return Found(exact.mine(job, self.selection), "exact", EXACT, self.notes)
 
     @property
     def has_index(self) -> bool:
-        return self.index_folder is not None and self.index_folder.exists()
+        return self.index_folder is not None and (self.index_folder / MANIFEST).is_file()
 
     def tries_index(self) -> bool:
         if self.engine == "exact":
@@ -120,6 +113,14 @@ class Miner:
             self.notes.append(f"Searched again: the audit measured a recall of {recall}.")
         self._went_exact("the index did not reach this recall")
         return None
+
+    def _kernels(self) -> Kernels:
+        if (workers := self.runner.workers).remote:
+            return ClusterGpuKernels(workers.gpus, workers.slots) if workers.gpus else Kernels()
+        on_gpu = resolve_device(self.device).type == "cuda"
+        # Starting a GPU takes longer than a small job, so one is used unasked only for large ones.
+        large = cross_pairs(self.labels) * self.vectors.width > WORTH_A_GPU
+        return GpuKernels.on_all() if on_gpu and (large or self.device == "cuda") else Kernels()
 
     def _went_exact(self, reason: str) -> None:
         if self.engine == "faiss":

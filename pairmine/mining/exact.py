@@ -1,22 +1,31 @@
 """The exact engine: every cross-class pair is screened once, and none is missed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from pairmine.devices import map_on_cores, spans
+from pairmine.devices import spans
+from pairmine.files.shelf import Arrays
 from pairmine.mining import tiles
-from pairmine.mining.blocks import Blocks
+from pairmine.mining.audit import design_effect
+from pairmine.mining.blocks import MIXED, Blocks
 from pairmine.mining.budget import Budget
 from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.mining.streams import stream
 from pairmine.mining.tiles import Collector, Comparison, Job
 from pairmine.progress import track
+from pairmine.runner import Runner
+from pairmine.store.sorting import run_starts
 
+T = TypeVar("T")
 EVERYTHING = -1 - TIE
-TILE_BLOCKS = 64
+# A tile's two sides, in blocks.
+TILE_BLOCKS = 1024
+QUERY_BLOCKS = 8
+WORTH_SENDING = 1 << 24  # a sample of fewer pairs is searched here, and not recorded
 # Each level of the threshold estimate looks at this share of the pairs of the level above.
 ESTIMATE_SHARE = 1 / 40
 
@@ -34,13 +43,22 @@ def mine(job: Job, selection: Selection) -> Edges:
 def above(job: Job, rows: np.ndarray, threshold: float, count: int | None = None) -> Edges:
     """The pairs among `rows` above `threshold`, or the closest `count` of those."""
     blocks = _blocks(job, rows)
-    return run_tiles(
-        job,
-        _triangle(blocks, TILE_BLOCKS * job.kernels.block_rows),
-        cross_pairs(job.labels[rows]),
-        threshold,
-        count,
-    )
+    ends = _triangle(blocks)
+
+    def plan(tile: tuple[slice, slice]) -> tuple[np.ndarray, Iterator[Comparison]]:
+        targets, queries = tile
+        reach = np.minimum(ends[targets], queries.stop) - queries.start
+        numbered = enumerate(reach.tolist(), targets.start)
+        return blocks.order[queries], ((blocks[b], np.arange(n)) for b, n in numbered if n > 0)
+
+    grid = [
+        (targets, queries)
+        for targets in spans(len(blocks), int(np.clip(len(blocks) // 16, 1, TILE_BLOCKS)))
+        for queries in spans(int(ends[targets].max()), QUERY_BLOCKS * job.kernels.block_rows)
+    ]
+    if len(rows) < len(job.labels) and cross_pairs(job.labels[rows]) < WORTH_SENDING:
+        job = replace(job, runner=Runner())
+    return run_tiles(job, ("exact", blocks.order, blocks.starts), plan, grid, threshold, count)
 
 
 def closest(job: Job, rows: np.ndarray, count: int) -> Edges:
@@ -61,24 +79,29 @@ def neighbours(job: Job, queries: np.ndarray, k: int) -> Edges:
                 yield blocks[block], places
 
     ordered = queries[np.argsort(job.labels[queries], kind="stable")]
-    return run_neighbour_tiles(job, ordered, comparisons, k, most=4 * job.kernels.block_rows)
+    stage = "exact", blocks.starts
+    return run_neighbour_tiles(job, stage, ordered, comparisons, k, 4 * job.kernels.block_rows)
 
 
 def run_tiles(
-    job: Job, plan: Iterable[list[Comparison]], work: int | None, above: float, count: int | None
+    job: Job,
+    stage: Any,
+    plan: Callable[[T], tuple[np.ndarray, Iterable[Comparison]]],
+    tasks: Sequence[T],
+    above: float,
+    count: int | None,
 ) -> Edges:
-    """Run the tiles on all cores and merge their pairs. `work` is the number of comparisons."""
+    """Run the tiles and merge their pairs. `plan` gives a tile's rows and what they meet."""
 
-    def run(tile: list[Comparison]) -> tuple[Edges, int]:
-        done = sum(len(block) * len(queries) for block, queries in tile)
+    def run(task: T) -> Arrays:
         with job.kernels.working():
-            return tiles.pairs_above(job, tile, above, count), done
+            return vars(tiles.pairs_above(job, *plan(task), above, count))
 
     found = Collector(above, count, job.budget)
-    with track("Mining pairs", work) as advance:
-        for edges, done in map_on_cores(run, plan):
-            found.add(edges)
-            advance(done)
+    with track("Mining pairs", len(tasks)) as advance:
+        for edges in job.runner.map((stage, above, count), run, tasks):
+            found.add(Edges(**edges))
+            advance(1)
             if found.unbeatable:
                 break
     return found.result()
@@ -86,24 +109,25 @@ def run_tiles(
 
 def run_neighbour_tiles(
     job: Job,
+    stage: Any,
     queries: np.ndarray,
     comparisons: Callable[[np.ndarray], Iterable[Comparison]],
     k: int,
     most: int,
 ) -> Edges:
-    """Find neighbours for runs of at most `most` queries on all cores."""
+    """Find neighbours for runs of at most `most` queries."""
 
-    def run(span: slice) -> tuple[Edges, int]:
+    def run(span: slice) -> Arrays:
         rows = queries[span]
         with job.kernels.working():
-            return tiles.nearest(job, rows, comparisons(rows), k), len(rows)
+            return vars(tiles.nearest(job, rows, comparisons(rows), k))
 
     size = max(1, min(most, (1 << 20) // k, max(-(-len(queries) // 4), 200)))
-    parts = []
-    with track("Mining neighbours", len(queries)) as advance:
-        for edges, done in map_on_cores(run, spans(len(queries), size)):
-            parts.append(edges)
-            advance(done)
+    parts, tasks = [], spans(len(queries), size)
+    with track("Mining neighbours", len(tasks)) as advance:
+        for edges in job.runner.map((stage, queries, k), run, tasks):
+            parts.append(Edges(**edges))
+            advance(1)
     return Edges.join(parts).unique()
 
 
@@ -135,14 +159,6 @@ def threshold_from(sample: Edges, expected: float) -> float:
 
 def sample_size(expected: float) -> int:
     return int(1.6 * expected + 10 * np.sqrt(expected)) + 10
-
-
-def design_effect(edges: Edges, values: np.ndarray | None = None) -> float:
-    """How much more a sum over sampled pairs varies because pairs share their rows."""
-    values = np.ones(len(edges)) if values is None else values
-    places = np.unique(np.concatenate([edges.i, edges.j]), return_inverse=True)[1]
-    by_row = np.bincount(places, np.tile(values, 2))
-    return max(1.0, float(by_row @ by_row / max(values @ values, 1e-12)) - 1)
 
 
 def subsample(job: Job, rows: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, float]:
@@ -186,13 +202,7 @@ def _blocks(job: Job, rows: np.ndarray) -> Blocks:
     return Blocks.build(rows, job.labels[rows], np.zeros_like(rows), fewest=most // 4, most=most)
 
 
-def _triangle(blocks: Blocks, tile_queries: int) -> Iterator[list[Comparison]]:
-    """Each block against the rows before it, bar those of its own class, and against itself."""
-    end = 0
-    for block, label in enumerate(blocks.labels):
-        if label < 0:
-            end = blocks.starts[block + 1]
-        elif block == 0 or label != blocks.labels[block - 1]:
-            end = blocks.starts[block]
-        for span in spans(end, tile_queries):
-            yield [(blocks[block], blocks.order[span])]
+def _triangle(blocks: Blocks) -> np.ndarray:
+    """How far each block is compared: with the rows before it, bar its own class, and itself."""
+    first = np.repeat(run_starts(blocks.labels)[:-1], np.diff(run_starts(blocks.labels)))
+    return np.where(blocks.labels == MIXED, blocks.starts[1:], blocks.starts[first])

@@ -9,10 +9,12 @@ import itertools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 
+from pairmine.devices import cores
 from pairmine.mining.kernels import Kernels, Product, TooDense
 
 # Codes times this are exact in half precision, and their scores stay within its range.
@@ -29,8 +31,7 @@ class GpuKernels(Kernels):
 
     def __init__(self, devices: list[torch.device], free_bytes: int) -> None:
         """`free_bytes` is the least that any of the devices has."""
-        cores = torch.get_num_threads()
-        workers = -(-cores // len(devices))
+        workers = -(-cores() // len(devices))
         self.product_scores = min(MOST_SCORES, max(1, free_bytes // workers // BYTES_PER_SCORE))
         self.gpus = len(devices)
         self._turns, self._worker = itertools.cycle(devices), threading.local()
@@ -41,8 +42,7 @@ class GpuKernels(Kernels):
         return GpuKernels(devices, min(torch.cuda.mem_get_info(device)[0] for device in devices))
 
     def score_cost(self, width: int) -> float:
-        # From a data-centre card's data sheet, not measured. Costs are shared among the cores.
-        return (width * 1e-5 + 5e-3) * torch.get_num_threads() / self.gpus
+        return _score_cost(width) * cores() / self.gpus
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -80,6 +80,26 @@ class GpuKernels(Kernels):
 
     def best(self, scores: torch.Tensor) -> np.ndarray:
         return scores.argmax(dim=1).cpu().numpy()
+
+
+class ClusterGpuKernels(Kernels):
+    """For a planner, which has no GPU. Sent to a worker, these turn into that worker's kernels."""
+
+    block_rows = GpuKernels.block_rows
+
+    def __init__(self, gpus: int, slots: int) -> None:
+        self.gpus, self._slots = gpus, slots
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GpuKernels.on_all, ()
+
+    def score_cost(self, width: int) -> float:
+        return _score_cost(width) * self._slots / self.gpus
+
+
+def _score_cost(width: int) -> float:
+    """Nanoseconds of one GPU, from a data-centre card's data sheet. It was not measured."""
+    return width * 1e-5 + 5e-3
 
 
 def _moved(values: torch.Tensor, direction: int) -> torch.Tensor:

@@ -1,25 +1,32 @@
 """The IVF index: FAISS k-means cells over the rows' codes, kept beside a store's shards."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
 
-from pairmine.devices import map_on_cores, spans
-from pairmine.errors import PairmineError
+from pairmine.devices import cores
+from pairmine.files.arrays import FileArray
+from pairmine.files.mapping import checksum
+from pairmine.files.paths import Location, children, remove, write_whole
+from pairmine.files.shelf import SUFFIX, Shelf, name_for
+from pairmine.files.swaps import INDEX_FOLDER, MANIFEST
+from pairmine.manifests import manifest_bytes, read_manifest
+from pairmine.mining.codes import Part, codes_by_cell
 from pairmine.mining.kernels import CODE_LIMIT, Kernels
 from pairmine.mining.screen import CodeScreen
 from pairmine.mining.streams import stream
 from pairmine.mining.survey import Survey
 from pairmine.mining.tiles import Job
-from pairmine.outputs import INDEX_FOLDER, read_manifest, staged, write_manifest
+from pairmine.outputs import LATER_IN_A_STORE
 from pairmine.progress import track
+from pairmine.runner import Workers
 from pairmine.store import Store
 from pairmine.store.checking import Digest
 
-SCREEN_ARRAYS = ("codes", "squares", "errors", "leftovers")
+QUANTIZER = "quantizer.faiss"
 TRAINING_ROWS_PER_CELL = 24
 TRAINING_ROUNDS = 5
 
@@ -31,99 +38,137 @@ class Index:
     screen: CodeScreen
     centroids: np.ndarray
     cells: np.ndarray  # each row's cell
+    identity: str  # differs between any two indexes of the same rows
 
     @staticmethod
-    def build(survey: Survey, job: Job) -> "Index":
-        import faiss
-
-        width, rows = survey.index_width(), len(survey.vectors)
-        screen = CodeScreen.build(
-            survey.vectors, survey.encoder(width), job.budget.empty_codes(width)
-        )
+    def build(survey: Survey, job: Job, folder: Location | None = None) -> "Index":
+        """With a `folder`, workers write their parts straight into it."""
+        encoder, rows = survey.encoder(survey.index_width()), len(survey.vectors)
         count = cell_count(rows)
         size = min(rows, count * TRAINING_ROWS_PER_CELL)
         sample = stream("cells").choice(rows, size, replace=False)
-        gpu = min(job.kernels.gpus, faiss.get_num_gpus()) > 0
-        kmeans = faiss.Kmeans(
-            width, count, niter=TRAINING_ROUNDS, min_points_per_centroid=1, gpu=gpu
-        )
         with track("Training the index"):
-            kmeans.train(screen.take(sample).float().numpy())
-        centroids = np.asarray(kmeans.centroids)
-        return Index(screen, centroids, _assign(screen, centroids, job.kernels))
-
-    def save(self, folder: Path) -> None:
-        import faiss
-
-        with staged(folder, "index", overwrite=True) as new:
-            quantizer = faiss.IndexFlatL2(self.centroids.shape[1])
-            quantizer.add(self.centroids)
-            faiss.serialize_index(quantizer).tofile(new / "quantizer.faiss")
-            np.save(new / "cells.npy", self.cells)
-            for name in SCREEN_ARRAYS:
-                np.save(new / f"{name}.npy", getattr(self.screen, name))
-            write_manifest(new, "index", {"scale": self.screen.scale})
+            codes = encoder.encode(survey.vectors.select(sample))["codes"]
+            centroids = _near_ones_together(_k_means(codes, count, job.kernels))
+        identity, scale = name_for(encoder.identity, centroids), float(encoder.scale)
+        home = None if folder is None else Shelf(folder)
+        parts = codes_by_cell(job, encoder, _assigner(centroids, job.kernels), identity, home)
+        if folder is not None:
+            _finish(folder, parts, centroids, {"scale": scale, "identity": identity})
+        return Index._of(parts, centroids, scale, identity)
 
     @staticmethod
-    def load(folder: Path) -> "Index":
+    def load(folder: Location, workers: Workers) -> "Index":
         import faiss
 
-        scale = read_manifest(folder, "index")["scale"]
-        cells, codes, squares, errors, leftovers = (
-            np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))
-            for name in ("cells", *SCREEN_ARRAYS)
-        )
-        quantizer = faiss.deserialize_index(np.fromfile(folder / "quantizer.faiss", np.uint8))
-        screen = CodeScreen(codes, squares, errors, leftovers, scale)
-        return Index(screen, quantizer.reconstruct_n(), cells)
+        manifest = read_manifest(folder, "index")
+        if "parts" not in manifest:
+            raise ValueError("an earlier pairmine wrote it")
+        quantizer = (folder / QUANTIZER).read_bytes()
+        parts = list(workers.map(Shelf(folder).get, manifest["parts"]))
+        if not all(parts) or checksum(quantizer) != manifest["quantizer_checksum"]:
+            raise ValueError("a checksum has changed")
+        centroids = faiss.deserialize_index(np.frombuffer(quantizer, np.uint8)).reconstruct_n()
+        whole = cast(list[Part], parts)
+        return Index._of(whole, centroids, manifest["scale"], manifest["identity"])
+
+    @staticmethod
+    def _of(parts: list[Part], centroids: np.ndarray, scale: float, identity: str) -> "Index":
+        order, cells = (np.concatenate([p[key][:] for p in parts]) for key in ("rows", "cells"))
+        screen = CodeScreen.of(parts, order, scale)
+        return Index(screen, centroids, cells[screen.codes.rows], identity)
 
 
 def cell_count(rows: int) -> int:
     return max(1, round(0.8 * np.sqrt(rows)))
 
 
-def index_folder(store: Store) -> Path | None:
+def index_folder(store: Store) -> Location | None:
     """Where the index of exactly these rows belongs, if they come from pairmine's own shards."""
     if store.path is None:
         return None
     digest = Digest()
     digest.update(np.frombuffer(store.digest.encode(), np.uint8))
     digest.update(store.rows)
-    return store.path / INDEX_FOLDER / str(digest)[:16]
+    return store.path.resolve() / INDEX_FOLDER / str(digest)[:16]
 
 
-def open_index(folder: Path | None, survey: Survey, job: Job, notes: list[str]) -> Index:
+def open_index(folder: Location | None, survey: Survey, job: Job, notes: list[str]) -> Index:
     """Reuse the index in `folder`, or build it and leave it there."""
-    if folder and folder.exists():
+    if folder is None:
+        return Index.build(survey, job)
+    if (folder / MANIFEST).is_file():
         try:
-            index = Index.load(folder)
+            index = Index.load(folder, job.runner.workers)
             notes.append("Reused the store's index.")
             return index
-        except (ValueError, OSError, EOFError, RuntimeError) as error:
+        except (ValueError, OSError) as error:
             notes.append(f"Rebuilt the store's index, which could not be read ({error}).")
-    index = Index.build(survey, job)
-    if folder:
-        try:
-            index.save(folder)
-        except (OSError, PairmineError) as error:
-            notes.append(f"The index could not be kept for the next run ({error}).")
-    return index
+    try:
+        return Index.build(survey, job, folder)
+    except OSError as error:  # the store may be read-only, or its disk full
+        notes.append(f"The index could not be kept for the next run ({error}).")
+        return Index.build(survey, job)
 
 
-def _assign(screen: CodeScreen, centroids: np.ndarray, kernels: Kernels) -> np.ndarray:
+def _finish(folder: Location, parts: list[Part], centroids: np.ndarray, fields: dict) -> None:
+    """Write the manifest, last, and clear away what earlier attempts left."""
+    import faiss
+
+    flat = faiss.IndexFlatL2(centroids.shape[1])
+    flat.add(centroids)
+    quantizer = faiss.serialize_index(flat).tobytes()
+    files = [cast(FileArray, part["codes"]).file.name for part in parts]
+    fields |= {"parts": [name.removesuffix(SUFFIX) for name in files]}
+    fields |= {"quantizer_checksum": checksum(quantizer)}
+    write_whole(folder / QUANTIZER, quantizer)
+    write_whole(folder / MANIFEST, manifest_bytes("index", fields, [QUANTIZER, *files]))
+    for file in children(folder):
+        is_ours = LATER_IN_A_STORE.fullmatch(f"{INDEX_FOLDER}/{folder.name}/{file.name}")
+        if is_ours and file.name not in (MANIFEST, QUANTIZER, *files):
+            remove(file)
+
+
+def _k_means(codes: np.ndarray, count: int, kernels: Kernels) -> np.ndarray:
+    import faiss
+
+    gpu = min(kernels.gpus, faiss.get_num_gpus()) > 0
+    kmeans = faiss.Kmeans(
+        codes.shape[1], count, niter=TRAINING_ROUNDS, min_points_per_centroid=1, gpu=gpu
+    )
+    threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(cores())
+    try:
+        kmeans.train(codes.astype(np.float32))
+    finally:
+        faiss.omp_set_num_threads(threads)
+    return np.asarray(kmeans.centroids)
+
+
+def _near_ones_together(points: np.ndarray) -> np.ndarray:
+    """Halve along the widest direction, recursively, so that a run of cells is one region."""
+    centred = points - points.mean(axis=0)
+    spread = centred[:, centred.var(axis=0).argmax()]
+    for _ in range(4):  # power iteration, in sums that no BLAS reorders
+        axis = np.einsum("i,ij->j", spread / (np.abs(spread).max() or 1), centred)
+        spread = np.einsum("ij,j->i", centred, axis)
+    points = points[spread.argsort(kind="stable")]
+    if len(points) <= 6:
+        return points
+    return np.concatenate([_near_ones_together(half) for half in np.array_split(points, 2)])
+
+
+def _assigner(centroids: np.ndarray, kernels: Kernels) -> Callable[[np.ndarray], np.ndarray]:
     """Each row's nearest centroid, by the product of codes, which beats FAISS's float32 search."""
     rounded = torch.from_numpy(centroids).round().clamp(-CODE_LIMIT, CODE_LIMIT)
     targets, bias = rounded.to(torch.int8), -rounded.square().sum(dim=1) / 2
 
-    def nearest(span: slice) -> list[np.ndarray]:
-        codes = torch.tensor(screen.codes[span])
+    def assign(codes: np.ndarray) -> np.ndarray:
+        def step(span: slice) -> np.ndarray:
+            return kernels.best(product(torch.from_numpy(codes[span])))
+
         with kernels.working():
             product = kernels.product_with(targets, bias, len(codes))
-            return list(
-                kernels.in_spans(
-                    len(codes), len(targets), lambda s: kernels.best(product(codes[s]))
-                )
-            )
+            return np.concatenate([*kernels.in_spans(len(codes), len(targets), step)], dtype="i4")
 
-    parts = map_on_cores(nearest, spans(len(screen.codes), 16 * kernels.block_rows))
-    return np.concatenate(list(chain.from_iterable(parts)), dtype=np.int32)
+    return assign

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from pairmine.devices import map_on_cores, spans
+from pairmine.devices import spans
 from pairmine.mining import audit, exact
 from pairmine.mining.audit import Recall
 from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.index import Index
-from pairmine.mining.probing import Prober, Rule
+from pairmine.mining.probing import Prober
 from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.mining.streams import stream
-from pairmine.mining.tiles import Comparison, Job
-from pairmine.store.vectors import group_by
+from pairmine.mining.tiles import Comparison, Job, tile_rows
 
 # Sample sizes, as the number of misses that they would hold at exactly the requested recall.
 TUNING_MISSES = 30
@@ -29,8 +29,9 @@ PROBE_MISSES = 0.22
 SCREEN_MISSES = 0.08
 ACCEPTED_MISSES = 0.7
 FEWEST_TO_LEARN = 400
-TILE_COMPARISONS = 1 << 23
-SLAB_PROBES = 1 << 23
+# The most that a tile holds: a minute of work, and what its memory allows.
+TILE_COMPARISONS = 1 << 35
+TILE_PROBES = 1 << 22
 
 
 class Search:
@@ -42,7 +43,8 @@ class Search:
         """`about` is a rough count of the pairs that the selection holds."""
         self.job, self.screen = replace(job, screen=index.screen), index.screen
         self.selection, self.allowed = selection, 1 - recall
-        self.prober = Prober(index, job.labels, selection.neighbors, job.kernels)
+        self.prober = Prober(index, job, selection.neighbors)
+        self._index = index.identity
         self._rng = stream("pilot and audit", seed)
         self._rows = np.arange(len(job.labels), dtype=np.int32)
         self._unseen = np.ones(len(job.labels), bool)
@@ -84,28 +86,32 @@ class Search:
 
     def _search(self) -> Edges:
         job = replace(self.job, screen=replace(self.screen, shrink=self.shrink))
+        prober, rule, count = self.prober, self.rule, self.selection.push_pairs
+        order = prober.blocks.order
+        stage = self._index, order, prober.blocks.starts, rule.weights, rule.bar, self.shrink
         if k := self.selection.neighbors:
-            order = self.prober.blocks.order
-            return exact.run_neighbour_tiles(
-                job,
-                order,
-                lambda rows: self.prober.neighbour_comparisons(rows, self.rule),
-                k,
-                65536,
-            )
-        count, work = self.selection.push_pairs, self._work
+            meets = partial(prober.neighbour_comparisons, rule=rule)
+            return exact.run_neighbour_tiles(job, stage, order, meets, k, 65536)
+
+        def plan(span: slice) -> tuple[np.ndarray, Iterator[Comparison]]:
+            return order[span], prober.comparisons(span, rule)
 
         def above(threshold: float) -> Edges:
             if threshold == exact.EVERYTHING:
                 return exact.above(self.job, self._rows, threshold, count)
-            return exact.run_tiles(
-                job, _tiles(self.prober, self.rule, work), work, threshold, count
-            )
+            return exact.run_tiles(job, stage, plan, self._tiles(), threshold, count)
 
         if count:
             return exact.lowering_threshold(self.job, self._rows, count, above, self.threshold)
         assert self.threshold is not None
         return above(self.threshold)
+
+    def _tiles(self) -> list[slice]:
+        """Runs of rows in the order of their cells, so that they probe much the same blocks."""
+        rows, per_row = len(self._rows), self._work / len(self._rows) + 1
+        probes_per_row = 1 + 2 * per_row * len(self.prober.blocks) / rows
+        most = min(2 * tile_rows(rows), TILE_PROBES / probes_per_row, TILE_COMPARISONS / per_row)
+        return spans(rows, max(1, int(most)))
 
     def _pilot(self, about: float) -> Edges:
         wanted = TUNING_MISSES / self.allowed
@@ -166,39 +172,3 @@ def _floors(neighbours: Edges) -> np.ndarray:
     floors = np.ones(neighbours.i.max() + 1, np.float32)
     np.minimum.at(floors, neighbours.i, neighbours.cosine)
     return floors
-
-
-def _tiles(prober: Prober, rule: Rule, work: int) -> Iterator[list[Comparison]]:
-    """Runs of blocks, each with all the rows that probe it."""
-    tile: list[Comparison] = []
-    size = 0
-    for block, queries in _comparisons(prober, rule, work):
-        if len(queries):
-            tile.append((block, queries))
-            size += len(block) * len(queries)
-        if size >= TILE_COMPARISONS:
-            yield tile
-            tile, size = [], 0
-    yield tile
-
-
-def _comparisons(prober: Prober, rule: Rule, work: int) -> Iterator[Comparison]:
-    blocks = prober.blocks
-    # By class, so that whole batches can skip their own class's blocks.
-    order = blocks.order[np.argsort(np.repeat(blocks.labels, blocks.sizes), kind="stable")]
-    probes_per_row = 1 + 2 * work * len(blocks) / len(order) ** 2
-    for number, slab in enumerate(spans(len(order), int(SLAB_PROBES / probes_per_row))):
-        rows = order[slab]
-
-        def probes(span: slice, rows: np.ndarray = rows) -> tuple[np.ndarray, np.ndarray]:
-            places, targets = prober.probes(rows[span], rule)
-            return rows[span][places], targets
-
-        parts = list(map_on_cores(probes, spans(len(rows), 8192)))
-        queries, targets = (np.concatenate(column) for column in zip(*parts, strict=True))
-        probing = dict(group_by(targets))
-        for block in range(len(blocks)):
-            visitors = queries[probing.get(block, slice(0))]
-            if number == 0:
-                visitors = np.concatenate([prober.own_cell(block), visitors])
-            yield blocks[block], visitors

@@ -11,7 +11,7 @@ import torch
 
 from pairmine.devices import spans
 from pairmine.store import Vectors
-from pairmine.store.vectors import run_starts
+from pairmine.store.sorting import run_starts
 
 # Without VNNI, x86 adds two uint8 x int8 products in a saturating int16. Codes within this limit,
 # shifted to be unsigned on one side, cannot overflow it: 2 * 180 * 90 < 2 ** 15.

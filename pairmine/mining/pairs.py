@@ -1,7 +1,6 @@
 """A pair set: the result of mining, in memory and on disk."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairmine.devices import spans
-from pairmine.errors import PairmineError, require_choice
+from pairmine.errors import Damaged, PairmineError, require_choice
+from pairmine.files.paths import Address, Location, locate
+from pairmine.manifests import read_output, write_manifest
 from pairmine.mining.audit import Recall
 from pairmine.mining.edges import Edges
 from pairmine.mining.selection import Selection
-from pairmine.outputs import PathLike, read_manifest, staged, write_manifest
+from pairmine.outputs import staged
 from pairmine.store import Store
 
 PART_PAIRS = 1 << 24
@@ -38,12 +39,12 @@ class Pairs:
 
     def __repr__(self) -> str:
         info = self.info
-        push = f"{len(self.push):,} push pairs among {info['rows']:,} rows"
-        if len(self.push):
+        push = f"{info['push_pairs']:,} push pairs among {info['rows']:,} rows"
+        if info["push_pairs"]:
             push += f", cosines {info['lowest_cosine']:.4f} to {info['highest_cosine']:.4f}"
         lines = [
             push,
-            f"{len(self.pull):,} pull pairs, cosines below {info['pull_below']:.4f}",
+            f"{info['pull_pairs']:,} pull pairs, cosines below {info['pull_below']:.4f}",
             f"Engine {info['engine']}, recall {self.recall}",
         ]
         return "\n".join(lines + info["notes"])
@@ -80,7 +81,7 @@ class Pairs:
             notes = [*notes, f"Recall was measured before tightening, on {len(cosine):,} pairs."]
         changes = {"selection": vars(new), "push_pairs": len(push), "notes": notes}
         changes["lowest_cosine"] = float(cosine[keep].min()) if len(push) else None
-        return replace(self, push=push, info=self.info | changes)
+        return Pairs(push, self.pull, self.info | changes)
 
     def to_pandas(self, kind: str = "push") -> Any:
         """The push or pull pairs as a DataFrame. Needs pandas."""
@@ -114,7 +115,7 @@ class Pairs:
         )
         return push, pull
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def save(self, path: Address, *, overwrite: bool = False) -> None:
         with staged(path, "pair set", overwrite) as folder:
             for name, table in (("push", self.push), ("pull", self.pull)):
                 (folder / name).mkdir()
@@ -124,21 +125,35 @@ class Pairs:
             write_manifest(folder, "pair set", self.info)
 
     @staticmethod
-    def load(path: PathLike) -> "Pairs":
-        info = read_manifest(path, "pair set")
+    def load(path: Address) -> "Pairs":
+        info, files = read_output(path, "pair set")
         tables = []
         for name in ("push", "pull"):
+            parts = [content for file, content in files.items() if file.startswith(f"{name}/")]
             try:
-                files = sorted((Path(path) / name).glob("part-*.parquet"))
-                table = pa.concat_tables(pq.ParquetFile(file).read() for file in files)
+                table = pa.concat_tables(pq.ParquetFile(part).read() for part in parts)
                 if len(table) != info[f"{name}_pairs"]:
                     raise ValueError(f"it has {len(table)} pairs, not {info[f'{name}_pairs']}")
             except (ValueError, OSError) as error:
-                raise PairmineError(f"{path}/{name} is damaged ({error}). Mine again.") from error
+                raise Damaged(locate(path) / name, error) from error
             tables.append(table)
-        for key in ("pairmine", "format_version", "contents"):
-            del info[key]
         return Pairs(tables[0], tables[1], info)
+
+
+class SavedPairs(Pairs):
+    """A pair set that a cluster wrote. Its tables are read only if they are used."""
+
+    def __init__(self, path: Location, info: dict[str, Any]) -> None:
+        vars(self).update(path=path, info=info)
+
+    def __getattr__(self, name: str) -> pa.Table:
+        if name not in ("push", "pull"):
+            raise AttributeError(name)
+        saved = Pairs.load(self.path)
+        if saved.info != self.info:
+            raise PairmineError(f"{self.path} has been replaced since. Open it with Pairs.load.")
+        vars(self).update(vars(saved))
+        return getattr(saved, name)
 
 
 def to_table(edges: Edges, store: Store) -> pa.Table:

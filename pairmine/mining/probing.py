@@ -12,17 +12,21 @@ import numpy as np
 import torch
 
 from pairmine.devices import spans
+from pairmine.files.shelf import Arrays
 from pairmine.mining.blocks import MIXED, Blocks
 from pairmine.mining.edges import Edges
 from pairmine.mining.index import Index
 from pairmine.mining.kernels import Kernels
 from pairmine.mining.streams import stream
-from pairmine.mining.tiles import Comparison
-from pairmine.store.vectors import group_by
+from pairmine.mining.tiles import Comparison, Job
+from pairmine.runner import Runner
+from pairmine.store.sorting import group_by, run_starts
 
 # Weights of: row to block, row to anchor, anchor to block, the row's leftover, the block's spread.
 NEAREST_FIRST = np.array([-1.0, 1.0, 0.0, 0.0, 0.0])
 FEWEST_TO_FIT = 50
+PROBE_BATCH = 8192
+PRODUCT_OVERHEAD = 1 << 15  # comparisons that take as long as setting up a product
 
 
 @dataclass(frozen=True)
@@ -38,23 +42,16 @@ class Prober:
     neighbours are wanted, the nearest block that is sure to hold `k` rows of other classes.
     """
 
-    def __init__(self, index: Index, labels: np.ndarray, k: int | None, kernels: Kernels) -> None:
-        self.screen, self.labels, self.k, self.kernels = index.screen, labels, k, kernels
-        fewest = max(64, len(labels) // len(index.centroids) // 6)
-        rows = np.arange(len(labels))
-        self.blocks = blocks = Blocks.build(rows, labels, index.cells, fewest=fewest, most=4096)
-        self.homes = np.empty(len(labels), np.int32)
-        self.homes[blocks.order] = np.repeat(np.arange(len(blocks)), blocks.sizes)
-        # A few hundred rows place a centre well enough.
-        members = [blocks[b][:: 1 + size // 256] for b, size in enumerate(blocks.sizes)]
-        sums = [
-            self.screen.codes.take(rows, axis=0).sum(axis=0, dtype=np.int32) for rows in members
-        ]
-        counts = np.array([len(rows) for rows in members], np.float32)
-        self.centres = torch.from_numpy(np.array(sums, np.float32) / counts[:, None])
+    def __init__(self, index: Index, job: Job, k: int | None) -> None:
+        self.screen, self.labels, self.k, self.kernels = index.screen, job.labels, k, job.kernels
+        rows = np.arange(len(job.labels), dtype=np.int32)
+        fewest = max(64, len(rows) // len(index.centroids) // 6)
+        self.blocks = blocks = Blocks.build(rows, job.labels, index.cells, fewest=fewest, most=4096)
+        self.homes = np.empty(len(rows), np.int32)
+        self.homes[blocks.order] = np.repeat(np.arange(len(blocks), dtype=np.int32), blocks.sizes)
+        self.centres, squares = _centres(index, blocks, job.runner)
         self.squares = self.centres.square().sum(dim=1)
-        squares = np.add.reduceat(self.screen.squares[np.concatenate(members)], _starts(counts))
-        self.spreads = torch.from_numpy(squares / counts) - self.squares
+        self.spreads = squares - self.squares
         if k:
             self._sure = torch.tensor([self._sure_rows(b) >= k for b in range(len(blocks))])
 
@@ -88,10 +85,10 @@ class Prober:
         bias = (to_block + between) * self.squares + spread * self.spreads
         codes, anchor = self.screen.take(rows).float(), self.centres[anchors]
         own = (
-            to_block * self.screen.squares[rows]
+            to_block * self.screen.squares(rows)
             + to_anchor * (codes - anchor).norm(dim=1).square().numpy()
             + between * self.squares[anchors].numpy()
-            + leftover * self.screen.leftovers[rows] ** 2
+            + leftover * self.screen.leftovers(rows) ** 2
         )
         limits = np.where(anchors < 0, -np.inf, rule.bar - own).astype(np.float32)
         # The two distances that involve the block are linear in its centre: one product.
@@ -109,11 +106,46 @@ class Prober:
         keep &= self.blocks.labels[blocks] != labels[places]
         return places[keep], blocks[keep]
 
-    def own_cell(self, block: int) -> np.ndarray:
-        """The rows of the block's cell that are compared with it: one triangle of the cell."""
-        first = np.searchsorted(self.blocks.cells, self.blocks.cells[block])
-        rows = self.blocks.order[self.blocks.starts[first] : self.blocks.starts[block + 1]]
-        return rows[self.labels[rows] != self.blocks.labels[block]]
+    def comparisons(self, span: slice, rule: Rule) -> Iterator[Comparison]:
+        """All that a run of `blocks.order` is compared with, block by block."""
+        rows = self.blocks.order[span]
+        # By class, so that whole batches can skip their own class's blocks.
+        kinds = self.blocks.labels[self.homes[rows]]
+        kinds = np.where(np.bincount(kinds + 1)[kinds + 1] >= PROBE_BATCH // 8, kinds, MIXED)
+        found = list(self._own_cells(span))
+        for _, places in group_by(kinds + 1):
+            for batch in spans(len(places), PROBE_BATCH):
+                probing, blocks = self.probes(rows[places[batch]], rule)
+                found.append((places[batch][probing], blocks))
+        places, blocks = (np.concatenate(column) for column in zip(*found, strict=True))
+        return self._visits(places, blocks)
+
+    def _visits(self, places: np.ndarray, blocks: np.ndarray) -> Iterator[Comparison]:
+        """Each block with its visitors. Nearby blocks of a class that have few share a product."""
+        visits = sorted(group_by(blocks), key=lambda visit: self.blocks.labels[visit[0]])
+        label, size, visitors = None, 0, 0
+        groups: list[list[Comparison]] = []
+        for block, members in visits:
+            rows = self.blocks[block]
+            needless = size * len(members) + visitors * len(rows)
+            if label != self.blocks.labels[block] or needless > PRODUCT_OVERHEAD:
+                label, size, visitors = self.blocks.labels[block], 0, 0
+                groups.append([])
+            groups[-1].append((rows, places[members]))
+            size, visitors = size + len(rows), visitors + len(members)
+        for group in groups:
+            rows, queries = (np.concatenate(side) for side in zip(*group, strict=True))
+            yield rows, queries if len(group) == 1 else _distinct(queries)
+
+    def _own_cells(self, span: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """One triangle of each cell: a row meets its own block and those after it."""
+        blocks, rows = self.blocks, self.blocks.order[span]
+        first, last = self.homes[rows[[0, -1]]]
+        for block in range(first, blocks.cells.searchsorted(blocks.cells[last], "right")):
+            start = blocks.starts[blocks.cells.searchsorted(blocks.cells[block])]
+            places = np.arange(max(start, span.start), min(blocks.starts[block + 1], span.stop))
+            places = places[self.labels[blocks.order[places]] != blocks.labels[block]]
+            yield places - span.start, np.full(len(places), block, np.int32)
 
     def neighbour_comparisons(self, rows: np.ndarray, rule: Rule) -> Iterator[Comparison]:
         """Anchors first, so that each row starts with a high bar."""
@@ -167,7 +199,7 @@ class Prober:
         anchors = self.centres[self._anchors(rows)]
         gaps = [codes - centres, codes - anchors, anchors - centres]
         squares = [gap.square().sum(dim=1).numpy() for gap in gaps]
-        extra = [self.screen.leftovers[rows] ** 2, self.spreads[blocks].numpy()]
+        extra = [self.screen.leftovers(rows) ** 2, self.spreads[blocks].numpy()]
         return np.stack(squares + extra, axis=1, dtype=np.float64)
 
     def _near_misses(self) -> np.ndarray:
@@ -185,9 +217,26 @@ class Prober:
         return stream("probes").choice(len(self.labels), size, replace=False)
 
 
-def _starts(counts: np.ndarray) -> np.ndarray:
-    whole = counts.astype(np.int64)
-    return np.cumsum(whole) - whole
+def _centres(index: Index, blocks: Blocks, runner: Runner) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each block's mean code and mean squared length. A few hundred rows tell them well enough."""
+    screen = index.screen
+
+    def measure(span: slice) -> Arrays:
+        members = [blocks[b][:: 1 + len(blocks[b]) // 256] for b in range(span.start, span.stop)]
+        sums = [screen.codes.raw(rows).sum(axis=0, dtype=np.int32) for rows in members]
+        counts = np.array([len(rows) for rows in members], np.float32)
+        squares = np.array([screen.squares(rows).mean() for rows in members])
+        return {"centres": np.array(sums, np.float32) / counts[:, None], "squares": squares}
+
+    stage = "centres", index.identity, blocks.order, blocks.starts
+    parts = list(runner.map(stage, measure, spans(len(blocks), 1024)))
+    centres, squares = (np.concatenate([p[key] for p in parts]) for key in ("centres", "squares"))
+    return torch.from_numpy(centres), torch.from_numpy(squares)
+
+
+def _distinct(values: np.ndarray) -> np.ndarray:
+    values = np.sort(values)  # quicker than the hashing in np.unique
+    return values[run_starts(values)[:-1]]
 
 
 def _logistic(hits: np.ndarray, misses: np.ndarray) -> np.ndarray:

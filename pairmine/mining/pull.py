@@ -5,17 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pairmine.devices import map_on_cores, spans
+from pairmine.devices import spans
+from pairmine.files.shelf import Arrays
 from pairmine.mining.edges import Edges
 from pairmine.mining.kernels import scattered_cosines
 from pairmine.progress import track
+from pairmine.runner import Runner
 from pairmine.store import Vectors
-from pairmine.store.vectors import group_by
+from pairmine.store.sorting import group_by
 
 # A uniform pick among the qualifying rows of a uniform sample is uniform among all that qualify.
 # A row first tries those drawn with it, which are at hand, and then ever larger samples.
 DRAWN_TOGETHER = 32
 CANDIDATES = (256, 4096)
+TILE = 1 << 14
+
+Task = tuple[int, np.ndarray, int]  # a class, some of its rows, and a seed
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,9 @@ def default_pull_below(vectors: Vectors, labels: np.ndarray, seed: int) -> float
     return float(np.quantile(sample, 0.25)) if len(sample) else -1.0
 
 
-def sample_pull(vectors: Vectors, labels: np.ndarray, below: float, quota: int, seed: int) -> Pull:
+def sample_pull(
+    vectors: Vectors, labels: np.ndarray, below: float, quota: int, seed: int, runner: Runner
+) -> Pull:
     """At most `quota` pairs per class, each with a cosine under `below`."""
     rng = np.random.default_rng(seed)
     members = [rows for _, rows in group_by(labels)]
@@ -51,24 +58,28 @@ def sample_pull(vectors: Vectors, labels: np.ndarray, below: float, quota: int, 
     drawn = {k: Edges.join([]) for k in waiting}
     over_quota = gave_up = 0
 
-    def draw(task: tuple[int, np.ndarray, int]) -> tuple[Edges, int]:
-        k, rows, task_seed = task
-        return _draw(vectors, rows, members[k], below, np.random.default_rng(task_seed))
+    def draw(tile: list[Task]) -> Arrays:
+        done = [_draw(vectors, rows, members[k], below, seed) for k, rows, seed in tile]
+        counts = np.array([(len(edges), lost) for edges, lost in done])
+        return vars(Edges.join([edges for edges, _ in done])) | {"counts": counts}
 
     with track("Sampling pull pairs"):
         # Rows are visited in random order, and only until their class has filled its quota.
         while waiting and quota:
-            tasks = []
+            tasks: list[Task] = []
             for k, rows in waiting.items():
                 take = max(64, int(1.1 * (quota - len(drawn[k]))), len(members[k]) - len(rows))
                 batch, waiting[k] = rows[:take], rows[take:]
                 tasks += [
-                    (k, batch[s], int(rng.integers(1 << 62))) for s in spans(len(batch), 1 << 14)
+                    (k, batch[s], int(rng.integers(1 << 62))) for s in spans(len(batch), TILE)
                 ]
             parts = {k: [drawn[k]] for k in waiting}
-            for (k, _, _), (edges, lost) in zip(tasks, map_on_cores(draw, tasks), strict=True):
-                parts[k].append(edges)
-                gave_up += lost
+            tiles = _bundled(tasks)
+            for tile, result in zip(tiles, runner.map(("pull", below), draw, tiles), strict=True):
+                sizes, lost = result.pop("counts").T
+                for (k, _, _), size, end in zip(tile, sizes, sizes.cumsum(), strict=True):
+                    parts[k].append(Edges(**result)[end - size : end])
+                gave_up += int(lost.sum())
             for k in parts:
                 edges = Edges.join(parts[k]).unordered()
                 over_quota += len(edges) > quota
@@ -79,10 +90,17 @@ def sample_pull(vectors: Vectors, labels: np.ndarray, below: float, quota: int, 
     return Pull(Edges.join(list(drawn.values())).unique(), over_quota, gave_up)
 
 
+def _bundled(tasks: list[Task]) -> list[list[Task]]:
+    """Small classes share a tile."""
+    ends = np.cumsum([len(rows) for _, rows, _ in tasks])
+    return [[tasks[place] for place in places] for _, places in group_by(ends // (TILE // 2))]
+
+
 def _draw(
-    vectors: Vectors, rows: np.ndarray, members: np.ndarray, below: float, rng: np.random.Generator
+    vectors: Vectors, rows: np.ndarray, members: np.ndarray, below: float, seed: int
 ) -> tuple[Edges, int]:
     """A partner among `members` for each of `rows`, which are in random order."""
+    rng = np.random.default_rng(seed)
     parts, whole = [], len(rows) - len(rows) % DRAWN_TOGETHER
     unmatched = [rows[whole:]]
 

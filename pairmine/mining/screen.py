@@ -9,16 +9,19 @@ so for any pair within distance r,
 The left side comes from one int8 matrix product of a fraction of the full width.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 import torch
 
+from pairmine.files.arrays import Array
+from pairmine.files.shelf import Arrays
 from pairmine.mining.edges import TIE
 from pairmine.mining.kernels import CODE_LIMIT
-from pairmine.progress import track
 from pairmine.store import Vectors
+from pairmine.store.stack import Stack
 
 # Covers float32 rounding, as a share of a row's length. The worst of it is in the leftover
 # length, which is the square root of a difference of squares.
@@ -74,15 +77,23 @@ class Encoder:
         scale = CODE_LIMIT / peaks.quantile(0.998).clamp(min=1e-3)
         return Encoder(mean, axes, draft.leftover_axis, leftover.mean(), scale)
 
-    def encode(self, unit: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The codes, and their squared length, rounding error and leftover. Overwrites `unit`."""
+    @property
+    def identity(self) -> list[torch.Tensor]:
+        return list(vars(self).values())
+
+    def encode(self, vectors: Vectors) -> Arrays:
+        """The rows' `codes`, and their `facts`: squared length, rounding error and leftover."""
+        codes, facts = zip(*vectors.map(lambda _, unit: self._encode(unit)), strict=True)
+        return {"codes": torch.cat(codes).numpy(), "facts": torch.cat(facts).numpy()}
+
+    def _encode(self, unit: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         points, leftover, length = self._project(unit)
         points *= self.scale
         codes = points.round().clamp_(-CODE_LIMIT, CODE_LIMIT)
         error = points.sub_(codes).norm(dim=1)
         error += ROUNDING * self.scale * (length + self.leftover_mean)
         facts = [(codes * codes).sum(dim=1), error, leftover * self.scale]
-        return codes.to(torch.int8), torch.stack(facts)
+        return codes.to(torch.int8), torch.stack(facts, dim=1)
 
     def _project(self, unit: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         centred = unit.sub_(self.mean)
@@ -96,29 +107,30 @@ class Encoder:
 class CodeScreen:
     """Every row's code. A `shrink` below 1 narrows the test and gives up the guarantee."""
 
-    codes: np.ndarray
-    squares: np.ndarray
-    errors: np.ndarray
-    leftovers: np.ndarray
+    codes: Stack
+    facts: Stack
     scale: float
     shrink: float = 1.0
 
     @staticmethod
-    def build(vectors: Vectors, encoder: Encoder, codes: np.ndarray) -> "CodeScreen":
-        """Fill `codes`, which the caller places in memory or on disk."""
-        facts = np.empty((3, len(vectors)), np.float32)
-
-        def encode(span: slice, unit: torch.Tensor) -> int:
-            codes[span], facts[:, span] = (part.numpy() for part in encoder.encode(unit))
-            return len(unit)
-
-        with track("Compressing rows", len(vectors)) as advance:
-            for done in vectors.map(encode):
-                advance(done)
-        return CodeScreen(codes, facts[0], facts[1], facts[2], float(encoder.scale))
+    def of(parts: Sequence[dict[str, Array]], order: np.ndarray, scale: float) -> "CodeScreen":
+        """`parts` hold the rows in `order`, so that rows which are used together lie together."""
+        places = np.empty(len(order), np.int32)
+        places[order] = np.arange(len(order), dtype=np.int32)
+        codes, facts = (Stack([part[key] for part in parts], places) for key in ("codes", "facts"))
+        return CodeScreen(codes, facts, scale)
 
     def take(self, rows: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(self.codes.take(rows, axis=0))
+        return torch.from_numpy(self.codes.raw(rows))
+
+    def squares(self, rows: np.ndarray) -> np.ndarray:
+        return self.facts.raw(rows)[:, 0]
+
+    def errors(self, rows: np.ndarray) -> np.ndarray:
+        return self.facts.raw(rows)[:, 1]
+
+    def leftovers(self, rows: np.ndarray) -> np.ndarray:
+        return self.facts.raw(rows)[:, 2]
 
     def bias(self, block: np.ndarray, floor: float) -> torch.Tensor:
         return torch.from_numpy(self._allowance(block, self.radius(floor) * self.shrink))
@@ -134,9 +146,9 @@ class CodeScreen:
     def least_distance(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """The bound that the codes give for each pair, in code units."""
         gaps = self.take(i).float() - self.take(j).float()
-        return gaps.norm(dim=1).numpy() - self.errors[i] - self.errors[j]
+        return gaps.norm(dim=1).numpy() - self.errors(i) - self.errors(j)
 
     def _allowance(self, rows: np.ndarray, radius: np.ndarray) -> np.ndarray:
         # (r + a + b)^2 <= r^2 + 2a(r + a) + 2b(r + b), which splits into a term for each row.
-        errors = self.errors[rows]
-        return errors * (radius + errors) - self.squares[rows] / 2
+        squares, errors, _ = self.facts.raw(rows).T
+        return errors * (radius + errors) - squares / 2

@@ -55,3 +55,10 @@ def cross_pairs(labels: np.ndarray) -> int:
     """How many unordered pairs of rows differ in class."""
     sizes = np.bincount(labels)
     return (len(labels) ** 2 - int(sizes @ sizes)) // 2
+
+
+def nothing_selected(threshold: float | None, highest: float) -> str:
+    return (
+        f"No cross-class pair is above {threshold}; the highest cosine seen is {highest:.4f}. "
+        "Lower --push-above, or select by count with --push-pairs."
+    )

@@ -11,11 +11,12 @@ from pairmine.mining.budget import Budget
 from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.kernels import Kernels, Product, cosines
 from pairmine.mining.screen import Screen
+from pairmine.runner import Runner
 from pairmine.store import Vectors
 
 RESCORE_AFTER = 1 << 15
 
-# Rows of a block, and the queries to compare with them.
+# Rows of a block, and the queries to compare with them, as places among the tile's own rows.
 Comparison = tuple[np.ndarray, np.ndarray]
 # The two rows of each pair that passed the screen.
 Candidates = tuple[np.ndarray, np.ndarray]
@@ -30,6 +31,7 @@ class Job:
     screen: Screen
     budget: Budget
     kernels: Kernels
+    runner: Runner
 
     def product(self, block: np.ndarray, floor: float, queries: int) -> Product:
         bias = self.screen.bias(block, floor)
@@ -40,6 +42,11 @@ class Job:
         cross = self.labels[i] != self.labels[j]
         i, j = i[cross], j[cross]
         return Edges(i, j, cosines(self.vectors, i, j))
+
+
+def tile_rows(rows: int) -> int:
+    """The rows of one tile in a pass over all. Tiles grow both in size and in number."""
+    return max(4096, int(32 * np.sqrt(rows)))
 
 
 class Collector:
@@ -78,19 +85,20 @@ class Collector:
 
 
 def pairs_above(
-    job: Job, comparisons: Iterable[Comparison], above: float, count: int | None
+    job: Job, rows: np.ndarray, comparisons: Iterable[Comparison], above: float, count: int | None
 ) -> Edges:
     """The cross-class pairs above a cosine, of which only the closest `count` are sure to stay."""
     found, pending = Collector(above, count, job.budget), _Pending()
+    left, limits = job.screen.take(rows).numpy(), job.screen.limits(rows, above)
 
     def candidates(block: np.ndarray, queries: np.ndarray) -> Iterator[Candidates]:
-        product, limits = job.product(block, above, len(queries)), job.screen.limits(queries, above)
+        product = job.product(block, above, len(queries))
 
         def step(span: slice) -> Candidates:
-            rows, columns = job.kernels.at_least(
-                product(job.screen.take(queries[span])), limits[span]
-            )
-            return queries[span][rows], block[columns]
+            places = queries[span]
+            scores = product(torch.from_numpy(left.take(places, axis=0)))
+            hits, columns = job.kernels.at_least(scores, limits[places])
+            return rows[places[hits]], block[columns]
 
         return job.kernels.in_spans(len(queries), len(block), step)
 
@@ -107,7 +115,7 @@ def pairs_above(
 def nearest(job: Job, rows: np.ndarray, comparisons: Iterable[Comparison], k: int) -> Edges:
     """For each of `rows`, its `k` nearest other-class rows among those it is compared with.
 
-    Queries are places in `rows`. The result runs from a row (i) to its neighbours (j).
+    The result runs from a row (i) to its neighbours (j).
     """
     best, pending = Edges.join([]), _Pending()
     floors = np.full(len(rows), -1, np.float32)  # each row's k-th best cosine so far

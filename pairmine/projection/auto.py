@@ -19,7 +19,7 @@ from pairmine.projection.problem import Candidate, Problem
 from pairmine.projection.sample import MOST_ROWS, Sample, draw_sample
 from pairmine.projection.shortcuts import Evidence, find_shortcuts
 from pairmine.projection.trainer import Training, project, train_map
-from pairmine.store.vectors import group_by
+from pairmine.store.sorting import group_by
 
 # The head's C is this over the variance of its input, so that it suits any encoder.
 HEAD_STRENGTH = 1.4

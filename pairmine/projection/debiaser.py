@@ -13,10 +13,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pairmine.errors import PairmineError, require_choice
+from pairmine.files.paths import PathLike
 from pairmine.mining import Pairs
-from pairmine.mining.api import training_rows
+from pairmine.mining.request import training_rows
 from pairmine.mining.selection import Selection, checked_cosine, checked_count
-from pairmine.outputs import PathLike
 from pairmine.progress import track
 from pairmine.projection.fitting import METHODS, fit_model
 from pairmine.projection.model import Model

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from pairmine.errors import PairmineError
 from pairmine.mining import Pairs, mine_pairs
-from pairmine.mining.api import nothing_selected
 from pairmine.mining.edges import Edges
 from pairmine.mining.pairs import to_table
+from pairmine.mining.selection import nothing_selected
 from pairmine.projection import auto, paper
 from pairmine.projection.head import PLAIN_C, head_rows
 from pairmine.projection.label_errors import near_identical

@@ -1,7 +1,6 @@
 """What fitting produces, and how it is stored: safetensors and JSON, never a pickle."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save
 
 from pairmine.devices import resolve_device
-from pairmine.errors import PairmineError
-from pairmine.outputs import PathLike, read_manifest, staged, write_manifest
+from pairmine.errors import Damaged
+from pairmine.files.paths import PathLike
+from pairmine.manifests import read_output, write_manifest
+from pairmine.outputs import staged
 from pairmine.projection.head import Head, balanced, fit_head
 from pairmine.projection.trainer import project
 from pairmine.store import Store
@@ -57,7 +58,7 @@ class Model:
             tensors |= {f"{name}.weight": head.weight, f"{name}.bias": head.bias}
         with staged(path, "model", overwrite) as folder:
             copies = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
-            save_file(copies, folder / "weights.safetensors")
+            (folder / "weights.safetensors").write_bytes(save(copies))
             for name in TABLES:
                 pq.write_table(getattr(self, name), folder / f"{name}.parquet")
             classes = {"classes": self.classes.tolist(), "class_dtype": self.classes.dtype.str}
@@ -66,18 +67,16 @@ class Model:
     @staticmethod
     def load(path: PathLike) -> tuple["Model", dict[str, Any]]:
         """The model, and the parameters of the estimator that fitted it."""
-        manifest, folder = read_manifest(path, "model"), Path(path)
+        manifest, files = read_output(path, "model")
         try:
-            tensors = load_file(folder / "weights.safetensors")
-            errors, conflicts = (
-                pq.ParquetFile(folder / f"{name}.parquet").read() for name in TABLES
-            )
+            tensors = load(files["weights.safetensors"].to_pybytes())
+            errors, conflicts = (pq.ParquetFile(files[f"{name}.parquet"]).read() for name in TABLES)
             head, plain = (
                 Head(tensors[f"{name}.weight"], tensors[f"{name}.bias"])
                 for name in ("head", "plain")
             )
         except (SafetensorError, KeyError, pa.ArrowException) as error:
-            raise PairmineError(f"{folder} is damaged ({error}). Fit the model again.") from error
+            raise Damaged(path, error) from error
         classes = np.array(manifest["classes"], manifest["class_dtype"])
         ours = Classifier(tensors.get("W"), head)
         return Model(

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pairmine.projection.problem import Problem
-from pairmine.store.vectors import group_by
+from pairmine.store.sorting import group_by
 
 MOST_ROWS = 1 << 17
 MOST_CLASSES = 32

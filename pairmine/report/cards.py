@@ -56,7 +56,7 @@ def _thumbnails(rows: Store) -> tuple[dict[int, bytes], list[str]]:
     names = [name for name in ("path", "shard", "member") if name in rows.column_names]
     if "path" not in names and names != ["shard", "member"]:
         return {}, []
-    origin = Path(rows.inputs[0]) if rows.inputs else Path()
+    origin = Path(str(rows.inputs[0])) if rows.inputs else Path()
     folder = origin if origin.is_dir() else origin.parent
     jpegs, tried, deadline = {}, 0, time.monotonic() + MOST_SECONDS
     with ExitStack() as stack:

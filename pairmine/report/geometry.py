@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from pairmine.mining.edges import Edges
 from pairmine.projection.trainer import project
 from pairmine.store import Store
-from pairmine.store.vectors import group_by
+from pairmine.store.sorting import group_by
 
 MOST_CLASSES = 50
 COSINE_ROWS = 1000

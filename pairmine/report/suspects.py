@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pairmine.mining.edges import Edges
 from pairmine.store import Store
-from pairmine.store.vectors import group_by
+from pairmine.store.sorting import group_by
 
 
 @dataclass(frozen=True)

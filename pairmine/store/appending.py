@@ -1,63 +1,55 @@
-"""Adding rows to a store. Its shards stay as they are, and one rename makes the change."""
+"""Adding rows to a store. Its shards stay as they are, and the new manifest makes the change."""
 
-import shutil
+import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairmine.errors import PairmineError, listing
-from pairmine.outputs import INDEX_FOLDER, MANIFEST, kind_of, read_manifest, write_manifest
+from pairmine.files.arrays import FileArray
+from pairmine.files.paths import Location, children, deliver, remove
+from pairmine.files.swaps import INDEX_FOLDER, MANIFEST
+from pairmine.manifests import kind_of, manifest_bytes
+from pairmine.outputs import SHARD, reserved
 from pairmine.store.batches import Batch
 from pairmine.store.checking import DIGEST_BLOCK, Digest
-from pairmine.store.columns import Columns, stack_tables
-from pairmine.store.shards import read_shards, write_shards
+from pairmine.store.columns import stack_tables
+from pairmine.store.sharded import Sharded
+from pairmine.store.shards import write_shards
 
-WORK_FOLDER = ".appending"
 
-
-def append_store(batches: Iterable[Batch], path: Path, encoder: dict[str, Any] | None) -> None:
+def append_store(batches: Iterable[Batch], path: Location, encoder: dict[str, Any] | None) -> None:
     """Add checked batches of the store's width."""
-    with _work_folder(path) as work:
-        manifest, old = read_manifest(path, "store"), list(read_shards(path, Columns()))
-        digest = _resumed(manifest["digest_checkpoint"], old)
-        fitting = _fitting(batches, stack_tables([shard.table for shard in old]))
-        fields = write_shards(fitting, work, digest, first=len(old))
+    with reserved(path) as claim, claim.scratch() as scratch:
+        old = Sharded.open(path)
+        for file in children(path):
+            if re.fullmatch(SHARD, file.name) and file.name not in old.manifest["contents"]:
+                remove(file)  # from an append that was killed
+        digest = _resumed(old.manifest["digest_checkpoint"], old.values)
+        fitting = _fitting(batches, stack_tables([shard.table for shard in old.unread]))
+        fields = write_shards(fitting, scratch, digest, first=len(old.values))
+        claim.confirm()
         for shard in fields["shards"]:
-            (work / shard["file"]).replace(path / shard["file"])
-        fields |= {"shards": manifest["shards"] + fields["shards"], "encoder": encoder}
-        write_manifest(work, "store", fields, [shard["file"] for shard in fields["shards"]])
-        (work / MANIFEST).replace(path / MANIFEST)
-    # An index is found by the digest of its rows, so these can never be used again.
-    for index in filter(kind_of, (path / INDEX_FOLDER).glob("*")):
-        shutil.rmtree(index, ignore_errors=True)
+            deliver(scratch / shard["file"], path / shard["file"])
+        fields |= {"shards": old.manifest["shards"] + fields["shards"], "encoder": encoder}
+        files = [shard["file"] for shard in fields["shards"]]
+        (scratch / MANIFEST).write_bytes(manifest_bytes("store", fields, files))
+        claim.confirm()
+        deliver(scratch / MANIFEST, path / MANIFEST)
+        # An index is found by the digest of its rows, so these can never be used again.
+        for index in filter(kind_of, children(path / INDEX_FOLDER)):
+            remove(index)
 
 
-@contextmanager
-def _work_folder(store: Path) -> Iterator[Path]:
-    """Its fixed name makes it a lock as well."""
-    work = store / WORK_FOLDER
-    try:
-        work.mkdir()
-    except FileExistsError as error:
-        raise PairmineError(
-            f"Another append to {store} is running, or was killed. If none is running, delete "
-            f"{work} and try again; the store itself is intact."
-        ) from error
-    try:
-        yield work
-    finally:
-        shutil.rmtree(work)
-
-
-def _resumed(checkpoint: str, shards: list[Batch]) -> Digest:
+def _resumed(checkpoint: str, shards: list[FileArray]) -> Digest:
     digest = Digest(checkpoint)
     covered = sum(map(len, shards)) // DIGEST_BLOCK * DIGEST_BLOCK
     for shard in shards:
-        digest.update(shard.vectors[covered:])
+        if covered < len(shard):
+            digest.update(np.asarray(shard)[covered:])
         covered = max(0, covered - len(shard))
     return digest
 

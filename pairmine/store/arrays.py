@@ -2,21 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from pairmine.errors import PairmineError
+from pairmine.files.paths import Address
 from pairmine.store import sources
 from pairmine.store.batches import Batch, columns_of
 from pairmine.store.checking import Checker
 from pairmine.store.columns import ROLES, Columns, assign_roles, role_column
 from pairmine.store.gathering import gather
 from pairmine.store.readers import with_fields
-from pairmine.store.readers.tensors import to_numpy
+from pairmine.store.readers.tensors import is_tensor, to_numpy
 from pairmine.store.records import from_lists, from_table
 from pairmine.store.store import Store
 
@@ -25,6 +24,7 @@ def as_store(
     X: Any,
     y: Any = None,
     *,
+    labels: Address | None = None,
     embedding_column: str | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
@@ -37,9 +37,11 @@ def as_store(
     are those of `open`.
     """
     columns = Columns(embedding_column, label_column, id_column, split_column)
-    if isinstance(X, str | Path):
+    if isinstance(X, Address):
         names: dict[str, Any] = {f"{role}_column": name for role, name in vars(columns).items()}
-        X = sources.open(X, skip_invalid=skip_invalid, **names)
+        X = sources.open(X, labels=labels, skip_invalid=skip_invalid, **names)
+    elif labels is not None:
+        raise PairmineError("`labels` names a file that goes with a path. Give these labels as y.")
     elif not isinstance(X, Store):
         rows = Checker(columns, skip_invalid).check(_batches(X, columns))
         X = gather(rows, copy=_is_hugging_face(X))
@@ -64,7 +66,7 @@ def to_column(values: Any, what: str) -> pa.Array | pa.ChunkedArray:
     """One value per row, as Arrow. None and NaN become null."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if isinstance(values, torch.Tensor | np.ndarray):
+    if isinstance(values, np.ndarray) or is_tensor(values):
         values = to_numpy(values)
         values = values[:, 0] if values.shape[1:] == (1,) else values
     try:

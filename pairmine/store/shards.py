@@ -1,8 +1,7 @@
-"""pairmine's own format: uncompressed Arrow IPC shards and a manifest."""
+"""Writing pairmine's own format: uncompressed Arrow IPC shards and a manifest."""
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -11,19 +10,21 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import PairmineError
-from pairmine.outputs import PathLike, read_manifest, staged, write_manifest
+from pairmine.files.mapping import checksum, map_file
+from pairmine.files.paths import Address
+from pairmine.manifests import write_manifest
+from pairmine.outputs import staged
 from pairmine.store.batches import Batch
-from pairmine.store.checking import LEFT_OUT, Digest
-from pairmine.store.columns import Columns, stack_tables
-from pairmine.store.mapping import map_file
-from pairmine.store.records import from_table
+from pairmine.store.checking import Digest
+from pairmine.store.columns import stack_tables
+from pairmine.store.sharded import values_offset
 
 SHARD_BYTES = 256 << 20
 
 
 def write_store(
     batches: Iterable[Batch],
-    path: PathLike,
+    path: Address,
     *,
     encoder: dict[str, Any] | None = None,
     overwrite: bool = False,
@@ -39,43 +40,39 @@ def write_shards(
     batches: Iterable[Batch], folder: Path, digest: Digest, first: int = 0
 ) -> dict[str, Any]:
     """Write shards numbered from `first`, and return the manifest's fields for them."""
-    shards: list[dict[str, Any]] = []
+    writes: list[Future[dict[str, Any]]] = []
     schemas = []
     with ThreadPoolExecutor(1) as writer:  # writes one shard while the next is read
-        writing = writer.submit(lambda: None)
         for number, shard in enumerate(_shard_sized(batches, digest), first):
-            name = f"shard-{number:05d}.arrow"
-            shards.append({"file": name, "rows": len(shard), "skipped": sorted(shard.faults)})
             schemas.append(shard.table.schema.empty_table())
             stack_tables(schemas)  # what cannot be opened must not be written
-            writing.result()
-            writing = writer.submit(_write_shard, shard.to_table(), folder / name)
-        writing.result()
+            if writes:
+                writes[-1].result()
+            writes.append(writer.submit(_write_shard, shard, folder / f"shard-{number:05d}.arrow"))
+        shards = [write.result() for write in writes]
     if not shards:
         raise PairmineError("There are no rows to write. Check the input.")
     hashes = {"digest": str(digest), "digest_checkpoint": digest.checkpoint}
     return {"width": shard.vectors.shape[1], **hashes, "shards": shards}
 
 
-def read_shards(path: Path, columns: Columns) -> Iterator[Batch]:
-    """Map each shard. No embedding is read from disk until it is used."""
-    for shard in read_manifest(path, "store")["shards"]:
-        file = path / shard["file"]
-        try:
-            mapping = map_file(file)
-            record = pa.ipc.open_file(mapping).get_batch(0)
-            if len(record) != shard["rows"]:
-                raise ValueError(f"it has {len(record)} rows, not {shard['rows']}")
-        except (ValueError, OSError) as error:
-            raise PairmineError(f"{file} is damaged ({error}). Import the data again.") from error
-        (batch,) = from_table(record, columns, mapping)
-        faults = batch.faults | dict.fromkeys(shard.get("skipped", ()), LEFT_OUT)
-        yield replace(batch, faults=faults, checked=columns.embedding is None)
-
-
-def _write_shard(table: pa.Table, path: Path) -> None:
-    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as out:
-        out.write_table(table)
+def _write_shard(shard: Batch, file: Path) -> dict[str, Any]:
+    """Returns the shard's entry in the manifest."""
+    table = shard.to_table()
+    with pa.OSFile(str(file), "wb") as out, pa.ipc.new_file(out, table.schema) as writer:
+        writer.write_table(table)
+    mapping = map_file(file)
+    start = values_offset(pa.ipc.open_file(mapping).get_batch(0), mapping)
+    stop = start + shard.vectors.nbytes
+    return {
+        "file": file.name,
+        "rows": len(shard),
+        "skipped": sorted(shard.faults),
+        "bytes": mapping.size,
+        "values": [start, stop],
+        "values_checksum": checksum(shard.vectors),
+        "rest_checksum": checksum(mapping[:start], mapping[stop:]),
+    }
 
 
 def _shard_sized(batches: Iterable[Batch], digest: Digest) -> Iterator[Batch]:

@@ -2,29 +2,30 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from pairmine.errors import PairmineError
-from pairmine.outputs import PathLike, check_inputs, kind_of, read_manifest
+from pairmine.files.paths import Address, Location, locate
+from pairmine.manifests import kind_of, read_manifest
+from pairmine.outputs import check_inputs, reserved
 from pairmine.progress import track
-from pairmine.store import readers
 from pairmine.store.appending import append_store
 from pairmine.store.batches import Batch, streamed
 from pairmine.store.checking import Checker
 from pairmine.store.columns import Columns
 from pairmine.store.gathering import gather
-from pairmine.store.readers.folders import Source, find_sources
+from pairmine.store.inputs import find_inputs
+from pairmine.store.sharded import Sharded
 from pairmine.store.shards import write_store
-from pairmine.store.side_table import attach
 from pairmine.store.spaces import differences
 from pairmine.store.store import Store
+from pairmine.store.vectors import Vectors
 
 
 def open(
-    data: PathLike | Sequence[PathLike],
+    data: Address | Sequence[Address],
     *,
-    labels: PathLike | None = None,
+    labels: Address | None = None,
     embedding_column: str | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
@@ -38,23 +39,23 @@ def open(
     all zeros, not finite, of another length or missing from `labels` are left out, not refused.
     """
     columns = Columns(embedding_column, label_column, id_column, split_column)
-    paths, side = _paths(data), _paths(labels or [])
-    sources = find_sources(paths, ignore=side)
-    rows = _joined(readers.read(sources, columns), side, columns, paths, sources)
-    rows = _checked(rows, Checker(columns, skip_invalid))
-    own = len(sources) == 1 and kind_of(sources[0].path) and embedding_column is None
-    store = gather(rows, copy=not own)
-    if own:
-        digest = read_manifest(sources[0].path, "store")["digest"]
-        store = replace(store, path=sources[0].path, known_digest=digest)
-    return replace(store, encoder=_encoder(sources), inputs=_inputs(paths + side, sources))
+    checker = Checker(columns, skip_invalid)
+    with find_inputs(data, labels) as found:
+        if found.store is None or embedding_column is not None:
+            store = gather(_checked(found.joined(found.read(columns), columns), checker))
+        else:
+            shards = Sharded.open(found.store)
+            store = gather(_checked(found.joined(shards.unread, columns), checker), copy=False)
+            vectors, digest = Vectors(shards.values, store.rows), shards.manifest["digest"]
+            store = replace(store, vectors=vectors, path=found.store, known_digest=digest)
+        return replace(store, encoder=_encoder(found.stores), inputs=found.inputs)
 
 
 def import_data(
-    data: PathLike | Sequence[PathLike],
-    output: PathLike,
+    data: Address | Sequence[Address],
+    output: Address,
     *,
-    labels: PathLike | None = None,
+    labels: Address | None = None,
     embedding_column: str | None = None,
     label_column: str | None = None,
     id_column: str | None = None,
@@ -70,41 +71,23 @@ def import_data(
     if append and overwrite:
         raise PairmineError("--append keeps the store and --overwrite replaces it. Choose one.")
     columns = Columns(embedding_column, label_column, id_column, split_column)
-    paths, side, target = _paths(data), _paths(labels or []), Path(output)
-    earlier = open(target) if append and kind_of(target) else None
-    unsplit = "train" if earlier and "split" not in earlier.column_names else None
-    sources = find_sources(paths, ignore=side, joining=append, implied=unsplit)
-    check_inputs(target, _inputs(paths + side, sources))
-    if kind_of(target) == "store" and not (append or overwrite):
-        raise PairmineError(f"The store {target} exists already. Pass --append or --overwrite.")
-    checker = Checker(columns, skip_invalid, earlier.width if earlier else None)
-    rows = _joined(streamed(readers.read(sources, columns)), side, columns, paths, sources)
-    rows = _checked(rows, checker)
-    if earlier:
-        append_store(rows, target, _encoder([Source(target), *sources]))
-    else:
-        write_store(rows, target, encoder=_encoder(sources), overwrite=overwrite)
-    return open(target)
-
-
-def _paths(data: PathLike | Sequence[PathLike]) -> list[Path]:
-    return [Path(path) for path in ([data] if isinstance(data, str | Path) else data)]
-
-
-def _inputs(paths: list[Path], sources: list[Source]) -> tuple[Path, ...]:
-    return tuple(path.resolve() for path in (*paths, *(source.path for source in sources)))
-
-
-def _joined(
-    batches: Iterator[Batch],
-    side: list[Path],
-    columns: Columns,
-    paths: list[Path],
-    sources: list[Source],
-) -> Iterator[Batch]:
-    # A folder lists test before train, and a file of labels usually does the opposite.
-    ordered = len({source.fields.get("split") for source in sources}) <= len(paths)
-    return attach(batches, side[0], columns, ordered) if side else batches
+    target = locate(output)
+    with reserved(target):
+        earlier = open(target) if append and kind_of(target) else None
+        unsplit = "train" if earlier and "split" not in earlier.column_names else None
+        with find_inputs(data, labels, joining=append, implied=unsplit) as found:
+            check_inputs(target, found.inputs)
+            if kind_of(target) == "store" and not (append or overwrite):
+                raise PairmineError(
+                    f"The store {target} exists already. Pass --append or --overwrite."
+                )
+            checker = Checker(columns, skip_invalid, earlier.width if earlier else None)
+            rows = _checked(found.joined(streamed(found.read(columns)), columns), checker)
+            if earlier:
+                append_store(rows, target, _encoder([target, *found.stores]))
+            else:
+                write_store(rows, target, encoder=_encoder(found.stores), overwrite=overwrite)
+        return open(target)
 
 
 def _checked(batches: Iterable[Batch], checker: Checker) -> Iterator[Batch]:
@@ -114,8 +97,7 @@ def _checked(batches: Iterable[Batch], checker: Checker) -> Iterator[Batch]:
             advance(len(batch))
 
 
-def _encoder(sources: list[Source]) -> dict[str, Any] | None:
-    stores = [source.path for source in sources if kind_of(source.path)]
+def _encoder(stores: list[Location]) -> dict[str, Any] | None:
     known = [encoder for path in stores if (encoder := read_manifest(path, "store")["encoder"])]
     if any(differences(encoder, known[0]) for encoder in known):
         raise PairmineError(

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairmine.errors import PairmineError, listing
+from pairmine.files.paths import Location
 from pairmine.store.checking import Digest
 from pairmine.store.columns import is_text, require_column
 from pairmine.store.splits import usual_name
@@ -29,11 +29,11 @@ class Store:
 
     vectors: Vectors
     metadata: pa.Table  # of the whole input, so it is indexed by `rows`
-    path: Path | None = None  # where the shards lie, if they are pairmine's own
+    path: Location | None = None  # where the shards lie, if they are pairmine's own
     known_digest: str | None = None
     encoder: dict[str, Any] | None = None
     split_name: str | None = None
-    inputs: tuple[Path, ...] = ()  # what it was read from, which no output may replace
+    inputs: tuple[Location, ...] = ()  # what it was read from, which no output may replace
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -147,7 +147,7 @@ class Store:
             return self.known_digest
         digest = Digest()
         for chunk in self.vectors.chunks:
-            digest.update(chunk)
+            digest.update(np.asarray(chunk))
         return str(digest)
 
     @cached_property

@@ -35,11 +35,11 @@ def test_an_interrupted_run_resumes(
         pairmine.embed(colours, tmp_path / "store", model=clip)
     assert not (tmp_path / "store").exists()
     if damaged:
-        next(tmp_path.glob("store.*/part-*/*.arrow")).write_bytes(b"")
+        next(tmp_path.glob(".store.partial/*/*.safetensors")).write_bytes(b"")
     store = pairmine.embed(colours, tmp_path / "store", model=clip)
     assert (len(store), store.encoded) == (22, left)
     assert_right(store, plain_clip)
-    assert [path.name for path in tmp_path.glob("store*")] == ["store"]
+    assert [path.name for path in tmp_path.glob("*store*")] == ["store"]
 
 
 def test_work_is_on_disk_before_the_run_ends(tmp_path, colours, clip, monkeypatch):

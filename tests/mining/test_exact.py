@@ -7,8 +7,8 @@ from planted import clustered, cosine_matrix, double_loop, pair_set
 
 from pairmine import mine_pairs
 from pairmine.mining import exact, kernels
+from pairmine.mining.codes import codes_by_class
 from pairmine.mining.engines import Miner
-from pairmine.mining.screen import CodeScreen
 from pairmine.mining.selection import Selection
 from pairmine.store import Vectors
 
@@ -90,8 +90,7 @@ def test_the_code_screen_loses_no_pair(kind, width, int8, monkeypatch):
         monkeypatch.setattr(kernels, "int8_is_usable", lambda: False)
     X, y = awkward(kind, np.random.default_rng(width))
     miner = Miner(Vectors([X]), y, Selection(push_pairs=1))
-    codes = np.empty((len(X), width), np.int8)
-    screen = CodeScreen.build(miner.vectors, miner.survey.encoder(width), codes)
+    screen = codes_by_class(miner.job, miner.survey.encoder(width))
     for selection in (Selection(push_pairs=2000), Selection(neighbors=2)):
         plain = exact.mine(miner.job, selection)
         screened = exact.mine(replace(miner.job, screen=screen), selection)

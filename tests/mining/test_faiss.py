@@ -121,7 +121,7 @@ def test_other_rows_get_their_own_index(store):
 
 def test_a_damaged_index_is_rebuilt(store):
     first = mine_pairs(store, engine="faiss")
-    next(store.path.glob("index/*/codes.npy")).write_bytes(b"cut")
+    next(store.path.glob("index/*/*.safetensors")).write_bytes(b"cut")
     second = mine_pairs(store, engine="faiss")
     assert "Rebuilt" in str(second) and second.push.equals(first.push)
 

@@ -8,6 +8,7 @@ from planted import clustered, cosine_matrix, pair_set, true_pairs
 
 from pairmine import PairmineError, Pairs, as_store, mine_pairs
 from pairmine.mining.pull import sample_pull
+from pairmine.runner import Runner
 from pairmine.store import Vectors
 
 X, y = clustered(400, classes=3)
@@ -25,7 +26,7 @@ def test_pull_pairs_follow_the_rule():
 
 def test_every_row_with_a_partner_draws_one():
     eligible = (cosine_matrix(X) < 0.3) & (y[:, None] == y)
-    edges = sample_pull(Vectors([X]), y, 0.3, quota=10**6, seed=0).edges
+    edges = sample_pull(Vectors([X]), y, 0.3, quota=10**6, seed=0, runner=Runner()).edges
     assert 0 < eligible.any(axis=1).sum() < len(y)
     assert set(edges.i) | set(edges.j) == set(np.flatnonzero(eligible.any(axis=1)))
 
@@ -34,7 +35,8 @@ def test_pull_partners_are_uniform():
     # 300 rows are alike, and each can only draw one of four distant rows.
     rows = np.concatenate([np.tile(np.eye(5)[0], (300, 1)), np.eye(5)[1:]])
     draws = [
-        sample_pull(Vectors([rows]), np.zeros(304, int), 0.5, 999, s).edges.j for s in range(150)
+        sample_pull(Vectors([rows]), np.zeros(304, int), 0.5, 999, s, Runner()).edges.j
+        for s in range(150)
     ]
     counts = np.bincount(np.concatenate(draws))[300:]
     assert np.abs(counts - counts.mean()).max() < 0.1 * counts.mean()

@@ -11,8 +11,10 @@ import pytest
 
 import pairmine
 from pairmine import PairmineError
+from pairmine.files.locks import locked
+from pairmine.manifests import write_manifest
 from pairmine.mining.index import index_folder
-from pairmine.outputs import staged, write_manifest
+from pairmine.outputs import staged
 from pairmine.store import batches, gathering, shards
 from pairmine.store.batches import Batch
 from pairmine.store.checking import DIGEST_BLOCK
@@ -154,10 +156,8 @@ def test_append_takes_the_split_from_a_files_name(store):
 
 
 def test_two_appends_cannot_run_at_once(store):
-    Path("store/.appending").mkdir()
-    with pytest.raises(PairmineError, match="Another append"):
+    with locked(Path(".store.partial")), pytest.raises(PairmineError, match="Another run"):
         pairmine.import_data("b.parquet", "store", append=True)
-    assert Path("store/.appending").exists()
     assert len(pairmine.open("store")) == 7
 
 

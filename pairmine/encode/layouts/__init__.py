@@ -11,7 +11,7 @@ from pairmine.encode.layouts.published import PUBLISHED
 from pairmine.encode.layouts.tables import TableColumns, is_table_of_images, list_table_file
 from pairmine.encode.layouts.tars import TAR_SUFFIXES, list_tars
 from pairmine.errors import PairmineError, require_choice
-from pairmine.outputs import PathLike
+from pairmine.files.paths import PathLike
 from pairmine.store.columns import assign_roles, stack_tables
 from pairmine.store.readers.formats import READERS, find_reader
 from pairmine.store.tables import DELIMITED, JSON_LINES, TABLE_SUFFIXES

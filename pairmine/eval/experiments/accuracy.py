@@ -13,7 +13,7 @@ from pairmine.eval.table import Table
 from pairmine.mining.edges import Edges
 from pairmine.mining.pull import same_class_cosines
 from pairmine.projection.paper import DEFAULT_REACH
-from pairmine.store.vectors import group_by
+from pairmine.store.sorting import group_by
 
 # Each margin near its threshold and at its default.
 REACHES = tuple(product((0.2, DEFAULT_REACH[0]), (0.3, DEFAULT_REACH[1])))

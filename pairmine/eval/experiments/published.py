@@ -12,8 +12,8 @@ from pairmine.eval.comparison import embed_prompt_set, headline, named_methods, 
 from pairmine.eval.methods.base import Task
 from pairmine.eval.rows import split_rows
 from pairmine.eval.table import Spread, Table
+from pairmine.files.paths import PathLike
 from pairmine.mining.selection import checked_count
-from pairmine.outputs import PathLike
 
 # Worst-group accuracy in arXiv 2610.29688, with CLIP ViT-L/14: the plain head, the method with a
 # linear head, and the method with the cosine rule.

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import linear, mse_loss, normalize
 
 from pairmine.errors import PairmineError, listing
-from pairmine.outputs import PathLike
+from pairmine.files.paths import PathLike
 
 Weights = Mapping[str, Tensor]
 LATENTS = 512

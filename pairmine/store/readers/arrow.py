@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairmine.errors import PairmineError
+from pairmine.files.mapping import map_file
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
-from pairmine.store.mapping import map_file
 from pairmine.store.records import from_table
 from pairmine.store.tables import reading
 

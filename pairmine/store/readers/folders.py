@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from pairmine.errors import PairmineError, listing
-from pairmine.outputs import kind_of, read_manifest
+from pairmine.manifests import kind_of, read_manifest
 from pairmine.store.readers.formats import find_reader
 from pairmine.store.splits import split_in
 from pairmine.store.tables import reading

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pairmine.errors import PairmineError, listing
-from pairmine.outputs import kind_of
+from pairmine.manifests import kind_of
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
 from pairmine.store.readers import arrow, binary, clip_retrieval, numpy, tensors, text
-from pairmine.store.shards import read_shards
+from pairmine.store.sharded import read_shards
 from pairmine.store.tables import DELIMITED, JSON_LINES
 
 Reader = Callable[[Path, Columns], Iterator[Batch]]

@@ -1,6 +1,7 @@
 """torch's .pt and safetensors."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from pickle import UnpicklingError
@@ -8,13 +9,12 @@ from typing import Any
 from zipfile import is_zipfile
 
 import numpy as np
-import torch
 from safetensors import SafetensorError, safe_open
 
 from pairmine.errors import PairmineError
+from pairmine.files.mapping import map_file
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
-from pairmine.store.mapping import map_file
 from pairmine.store.readers.matrices import BFLOAT16, Array, from_named
 
 SAFETENSORS_TYPES: dict[str, Any] = {
@@ -23,15 +23,22 @@ SAFETENSORS_TYPES: dict[str, Any] = {
 }
 
 
+def is_tensor(values: Any) -> bool:
+    """Without importing torch, which takes longer than most imports of data."""
+    return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
+
+
 def to_numpy(values: Any) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
+    if is_tensor(values):
         values = values.detach().cpu()
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+        return (values.float() if str(values.dtype) == "torch.bfloat16" else values).numpy()
     return np.asarray(values)
 
 
 def read_torch(path: Path, columns: Columns) -> Iterator[Batch]:
     """A matrix, a pair of it and its labels, a dict of such arrays, or a dict from id to row."""
+    import torch
+
     try:
         # This loader builds tensors and plain containers only, and runs no code from the file.
         saved = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
@@ -71,6 +78,8 @@ def read_safetensors(path: Path, columns: Columns) -> Iterator[Batch]:
 
 
 def _array(item: Any) -> np.ndarray:
+    import torch
+
     try:
         if isinstance(item, list | tuple) and item and isinstance(item[0], torch.Tensor):
             item = torch.cat(item) if item[0].ndim == 2 else torch.stack(item)

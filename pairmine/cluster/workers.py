@@ -1,0 +1,179 @@
+"""One long-lived Ray actor for each CPU or GPU. Ray places and restarts them, and retries tiles."""
+
+import os
+import socket
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+from ray.util import ActorPool
+
+from pairmine.devices import use_one_core
+from pairmine.errors import PairmineError
+from pairmine.files.arrays import FileArray
+from pairmine.files.paths import remove
+from pairmine.runner import Workers
+
+T = TypeVar("T")
+R = TypeVar("R")
+RETRIES = 3
+WATCH_SECONDS = 2
+AHEAD = 8  # tiles for each slot that may finish before an earlier one has
+
+
+class MachineLost(Exception):
+    """Its workers would wait for ever to be restarted, so the job resumes without them."""
+
+
+class Worker:
+    """Shards and parts of the index stay mapped here from tile to tile and stage to stage."""
+
+    def __init__(self) -> None:
+        self._stage: tuple[Any, Callable[[Any], Any]] | None = None
+        FileArray.downloads = _downloads()
+
+    def prepare(self, folder: Path, mark: Path | None) -> None:
+        settle_in(folder, mark)
+        use_one_core()
+
+    def run(self, sent: list[Any], number: int, task: Any) -> tuple[int, Any]:
+        """`sent` holds a reference to the stage's function, which is fetched once."""
+        use_one_core()
+        if (stage := self._stage) is None or stage[0] != sent[0]:
+            self._stage = stage = sent[0], ray.get(sent[0])
+        return number, stage[1](task)
+
+    def tidy(self) -> None:
+        remove(_downloads())
+
+
+class RayWorkers(Workers):
+    remote = True
+
+    def __init__(self, device: str, folder: Path, mark: Path | None) -> None:
+        self._nodes = machines()
+        cpus, gpus = ([int(n["Resources"].get(k, 0)) for n in self._nodes] for k in ("CPU", "GPU"))
+        self.gpus = 0 if device == "cpu" else sum(gpus)
+        if device == "cuda" and not self.gpus:
+            raise PairmineError("The cluster has no GPU. Use --device cpu or auto.")
+        if not (count := self.gpus or sum(cpus)):
+            raise PairmineError("The cluster has no CPU to work on. Add a node with --num-cpus.")
+        # Much of a tile is the host's work, so a GPU's worker runs a tile on each of its cores.
+        shares = [cpu // gpu for cpu, gpu in zip(cpus, gpus, strict=True) if gpu and self.gpus]
+        cores = min(shares, default=1)
+        self._threads = max(1, cores)
+        actor: Any = ray.remote(Worker).options(
+            num_cpus=cores,
+            num_gpus=min(1, self.gpus),
+            max_concurrency=self._threads,
+            max_restarts=-1,
+            max_task_retries=RETRIES,
+        )
+        self.actors = [actor.remote() for _ in range(count)]
+        # Other jobs may hold some slots, so a worker gets tiles only once it has answered.
+        self._starting = {each.prepare.remote(folder, mark): each for each in self.actors}
+        self.ready: list[Any] = []
+
+    @property
+    def slots(self) -> int:
+        return len(self.actors) * self._threads
+
+    def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
+        sent, waiting = [ray.put(function)], enumerate(tasks)
+        finished: dict[int, R] = {}
+        with own_errors():
+            while not (self._arrivals(0 if self.ready else WATCH_SECONDS) or self.ready):
+                self._check_machines()
+            # Listed once more than it has threads, a worker always has its next tile at hand.
+            pool, due, given = ActorPool(self.ready * (self._threads + 1)), 0, 0
+            while True:
+                for actor in self._arrivals(0):
+                    pool.push(actor)
+                for task in islice(waiting, due + AHEAD * self.slots - given):
+                    pool.submit(lambda actor, task: actor.run.remote(sent, *task), task)
+                    given += 1
+                if due == given:
+                    return
+                try:
+                    finished.update([pool.get_next_unordered(WATCH_SECONDS)])
+                except TimeoutError:
+                    self._check_machines()
+                while due in finished:
+                    yield finished.pop(due)
+                    due += 1
+
+    def _arrivals(self, patience: float) -> list[Any]:
+        if not self._starting:
+            return []
+        ray.wait(list(self._starting), timeout=patience)
+        answers, _ = ray.wait(list(self._starting), num_returns=len(self._starting), timeout=0)
+        ray.get(answers)
+        arrived = [self._starting.pop(answer) for answer in answers]
+        self.ready += arrived
+        return arrived
+
+    def _check_machines(self) -> None:
+        if {node["NodeID"] for node in self._nodes} - {node["NodeID"] for node in machines()}:
+            raise MachineLost
+
+
+@contextmanager
+def hired(device: str, folder: Path, mark: Path | None) -> Iterator[RayWorkers]:
+    FileArray.downloads = _downloads()
+    workers = RayWorkers(device, folder, mark)
+    try:
+        yield workers
+        ray.wait(
+            [each.tidy.remote() for each in workers.ready],
+            num_returns=len(workers.ready),
+            timeout=10,
+        )
+        remove(_downloads())
+    finally:
+        for actor in workers.actors:
+            ray.kill(actor)
+
+
+def machines() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
+def settle_in(folder: Path, mark: Path | None) -> None:
+    """Read paths as the user's process does, which works in `folder` and has made `mark`."""
+    if mark is not None and not mark.exists():
+        raise PairmineError(
+            f"The machine {socket.gethostname()} does not see {mark.parent}. On a cluster, the "
+            "data and the output must be on a shared file system or at an s3:// address."
+        )
+    with suppress(OSError):  # it need not be shared unless a path is relative
+        os.chdir(folder)
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """Raise a user's mistake as it would be on one machine, without Ray's wrapping."""
+    try:
+        yield
+    except (RayActorError, OutOfMemoryError) as error:
+        raise ChildProcessError(
+            f"A process on the cluster died {RETRIES + 1} times, perhaps for want of memory; Ray's "
+            "logs say why. Finished work is kept, and the same command resumes."
+        ) from error
+    except RayTaskError as error:
+        if isinstance(error.cause, PairmineError | OSError):
+            raise error.cause from None
+        raise
+
+
+def _downloads() -> Path:
+    """On each machine's own disk, for this job alone."""
+    context = ray.get_runtime_context()
+    return (
+        Path(tempfile.gettempdir())
+        / f"pairmine-{context.get_node_id()[:16]}-{context.get_job_id()}"
+    )

@@ -1,0 +1,69 @@
+"""Where a run keeps its finished tiles: beside its output, filed by its data and settings."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from pairmine.devices import spans
+from pairmine.files.arrays import Array, FileArray
+from pairmine.files.paths import children
+from pairmine.files.shelf import Shelf, name_for
+from pairmine.mining.budget import Budget
+from pairmine.mining.request import Request
+from pairmine.outputs import current_claim
+from pairmine.runner import Runner, Workers
+from pairmine.store import Store, Vectors
+from pairmine.store.shards import SHARD_BYTES
+
+log = logging.getLogger("pairmine")
+
+PREFIX = "tiles-"
+
+
+@contextmanager
+def journalled(
+    store: Store, request: Request, workers: Workers, notes: list[str]
+) -> Iterator[Runner]:
+    """A runner that records tiles if the job has an output. Adds to `notes` what it found there."""
+    if (claim := current_claim()) is None:
+        # Sorting the codes holds them twice.
+        fits = Budget.of(request.memory, len(store)).holds_codes(2 * store.width)
+        if fits or workers.remote:
+            yield Runner(workers)
+        else:
+            with tempfile.TemporaryDirectory(prefix="pairmine-") as scratch:
+                yield Runner(workers, Shelf(Path(scratch)))
+        return
+    # Memory, device and cluster are left out, so that a run can move to a larger machine.
+    settings = request.selection, request.pull_below, request.engine, request.recall, request.seed
+    folder = claim.work / f"{PREFIX}{name_for(version('pairmine'), store.fingerprint, settings)}"
+    earlier = [entry for entry in children(claim.work) if entry.name.startswith(PREFIX)]
+    if earlier and folder not in earlier:
+        notes.append("Started afresh: the interrupted run here had other data or settings.")
+        log.warning(notes[-1])
+    runner = Runner(workers, Shelf(folder))
+    try:
+        yield runner
+    except KeyboardInterrupt:
+        log.warning("The finished tiles are kept in %s. The same command resumes.", claim.work)
+        raise
+    if runner.reused and folder in earlier:
+        notes.append(f"Resumed an interrupted run, and reused its {runner.reused:,} tiles.")
+
+
+def within_reach(store: Store, runner: Runner) -> Vectors:
+    """The store's vectors, copied to the shelf if a cluster's workers could not read them."""
+    shelf, chunks = runner.shelf, store.vectors.chunks
+    if shelf is None or not runner.workers.remote or isinstance(chunks[0], FileArray):
+        return store.vectors
+    whole, pieces = Vectors(chunks), list[Array]()
+    shelf.folder.mkdir(parents=True, exist_ok=True)
+    for span in spans(len(whole), SHARD_BYTES // (whole.width * np.dtype(whole.dtype).itemsize)):
+        name = name_for("vectors", span)
+        pieces.append((shelf.get(name) or shelf.put(name, {"rows": whole.raw(span)}))["rows"])
+    return Vectors(pieces, store.rows)

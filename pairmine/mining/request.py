@@ -1,0 +1,51 @@
+"""What a user asked to have mined, checked, in a form that can be sent to a cluster."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pairmine.devices import DEVICES
+from pairmine.errors import PairmineError, require_choice
+from pairmine.mining.budget import Budget
+from pairmine.mining.selection import Selection, checked_cosine
+from pairmine.store import Store, as_store
+
+ENGINES = ("auto", "exact", "faiss")
+
+
+@dataclass
+class Request:
+    """The fields are `mine_pairs`'s arguments."""
+
+    X: Any
+    y: Any
+    reading: dict[str, Any]
+    split: str | None = None
+    selection: Selection = field(default_factory=Selection)
+    pull_below: float | None = None
+    engine: str = "auto"
+    recall: float = 0.99
+    memory: int | str | None = None
+    device: str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self.pull_below = checked_cosine("pull_below", self.pull_below)
+        require_choice("engine", self.engine, ENGINES)
+        require_choice("device", self.device, DEVICES)
+        if not 0 < self.recall <= 1:
+            raise PairmineError(f"recall must be above 0 and at most 1, not {self.recall!r}.")
+        Budget.of(self.memory, 0)
+
+    def rows(self) -> Store:
+        return training_rows(as_store(self.X, self.y, **self.reading), self.split)
+
+
+def training_rows(store: Store, split: str | None) -> Store:
+    """The labelled rows of the training split, which must hold two classes or more."""
+    store = store.split(split, default="train").labelled()
+    if len(store.classes) < 2:
+        raise PairmineError(
+            f"Every row has the label {store.classes.tolist()[0]!r}, and with one class there are "
+            "no cross-class pairs. Check --label-column and --split."
+        )
+    return store

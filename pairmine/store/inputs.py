@@ -1,0 +1,75 @@
+"""What the paths of a call stand for: local files and folders, or one of pairmine's stores."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pairmine.files.mapping import local_copy
+from pairmine.files.paths import Address, Location, locate
+from pairmine.files.swaps import whole_version
+from pairmine.manifests import kind_of
+from pairmine.store import readers
+from pairmine.store.batches import Batch
+from pairmine.store.columns import Columns
+from pairmine.store.readers.folders import Source, find_sources
+from pairmine.store.sharded import read_shards
+from pairmine.store.side_table import attach
+
+
+@dataclass(frozen=True)
+class Inputs:
+    given: list[Location]
+    sources: list[Source]  # empty for a single store on S3, which is read where it lies
+    labels: Path | None
+    inputs: tuple[Location, ...]  # all that no output may replace
+
+    @property
+    def stores(self) -> list[Location]:
+        found: list[Location] = [source.path for source in self.sources if kind_of(source.path)]
+        return found if self.sources else self.given
+
+    @property
+    def store(self) -> Location | None:
+        """The store, if that is all there is."""
+        alone = len(self.sources) <= 1 and not any(source.fields for source in self.sources)
+        return next(iter(self.stores), None) if alone else None
+
+    def read(self, columns: Columns) -> Iterator[Batch]:
+        if self.sources:
+            return readers.read(self.sources, columns)
+        return read_shards(self.given[0], columns)
+
+    def joined(self, batches: Iterable[Batch], columns: Columns) -> Iterable[Batch]:
+        """The rows with their labels, if those are in a file of their own."""
+        if self.labels is None:
+            return batches
+        # A folder lists test before train, and a file of labels usually does the opposite.
+        ordered = len({source.fields.get("split") for source in self.sources}) <= len(self.given)
+        return attach(iter(batches), self.labels, columns, ordered)
+
+
+@contextmanager
+def find_inputs(
+    data: Address | Sequence[Address], labels: Address | None, **options: Any
+) -> Iterator[Inputs]:
+    """Other files on S3 are downloaded for the length of the block. See `find_sources`."""
+    given, side = _locations(data), _locations(labels or [])
+    with ExitStack() as stack:
+        scratch = Path()
+        if not all(isinstance(path, Path) for path in given + side):
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pairmine-")))
+        ignore = [local_copy(path, scratch) for path in side]
+        if len(given) == 1 and not isinstance(given[0], Path) and kind_of(given[0]):
+            sources = []
+        else:
+            paths = [local_copy(path, scratch) for path in given]
+            sources = find_sources(paths, ignore=ignore, **options)
+        read = (*given, *side, *(source.path for source in sources))
+        yield Inputs(given, sources, next(iter(ignore), None), tuple(p.resolve() for p in read))
+
+
+def _locations(data: Address | Sequence[Address]) -> list[Location]:
+    return [whole_version(locate(path)) for path in ([data] if isinstance(data, Address) else data)]
