@@ -141,7 +141,6 @@ def test_a_misspelt_name_gets_the_right_one(line, suggestion):
         (lambda: pairmine.mine_pairs(Y, X), r"shape \(120,\).*one row for each"),
         (lambda: pairmine.mine_pairs(X, Y[:5]), "5 labels.*one label for each"),
         (lambda: pairmine.Debiaser().fit("photos"), "images, not embeddings.*pairmine embed"),
-        (lambda: pairmine.embed([Image.new("RGB", (8, 8))], "out"), "not as Image.*folder"),
         (lambda: pairmine.evaluate("model", X, Y, groups=[PLACE, PLACE]), "2 values.*dict"),
         (lambda: pairmine.evaluate("model", X[:, :20], Y), "these have 20.*same encoder"),
     ],

@@ -1,6 +1,5 @@
 """The ways in which images lie on disk. Each becomes a `Listing`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -83,11 +82,7 @@ def holds_images(data: object) -> bool:
     return not any(map(_has_embeddings, folders)) and any(walk(path, IMAGE_SUFFIXES + TAR_SUFFIXES))
 
 
-def _existing(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise PairmineError(
-            f"Images are given by their path, not as {type(path).__name__}. Save them in a folder."
-        )
+def _existing(path: PathLike) -> Path:
     if not Path(path).exists():
         raise PairmineError(f"{path} does not exist. Check the path.")
     return Path(path).resolve()
