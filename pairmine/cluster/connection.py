@@ -14,7 +14,7 @@ import ray
 from pairmine.errors import PairmineError
 
 QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 CONNECT_SECONDS = 10
 
 
@@ -25,7 +25,7 @@ def connected(address: str) -> Iterator[None]:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             if address == "local":
-                stack.enter_context(_loopback_only())
+                stack.enter_context(loopback_only())
                 ray.init("local", include_dashboard=False, **QUIET)
             else:
                 _join(address)
@@ -33,12 +33,12 @@ def connected(address: str) -> Iterator[None]:
 
 
 @contextmanager
-def _loopback_only() -> Iterator[None]:
+def loopback_only() -> Iterator[None]:
     # Ray's ports let anyone who reaches them run code, and by default they face the network.
     # Its API server asks cloud metadata addresses who hosts it, even with statistics and the
     # dashboard off. There is no option against either.
     with (
-        patch.dict(os.environ, LOOPBACK_ONLY),
+        patch.dict(os.environ, ENVIRONMENT),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         patch("ray._private.node.Node.start_api_server"),
     ):
