@@ -3,38 +3,25 @@
     python -m benchmarks.mining.scale FOLDER/fashion.parquet STORE --rows 10000000 --memory 4G
     python -m benchmarks.mining.scale FOLDER/fashion.parquet STORE --width 768 --whole-job
 
-STORE is generated if it does not exist. Memory is the peak of anonymous resident pages, so it
-includes Python and its libraries and leaves out mapped files, which the system can evict.
+STORE is generated if it does not exist. `benchmarks.meter` says how memory is counted.
 """
 
 import argparse
-import re
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pyarrow as pa
 
+from benchmarks.meter import run_command
 from benchmarks.mining.data import Source
 from pairmine.store.batches import Batch
 from pairmine.store.shards import write_store
 
 
 def command(*words: object) -> None:
-    start, peak = time.perf_counter(), 0
-    with subprocess.Popen([sys.executable, "-m", "pairmine", *map(str, words)]) as process:
-        while process.poll() is None:
-            held = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-            peak = max(peak, int(held[1]) if held else 0)
-            time.sleep(0.02)
-    if process.returncode:
-        sys.exit(process.returncode)
-    print(
-        f"== {words[0]}: {time.perf_counter() - start:.1f} s, {peak / 2**20:.2f} GB\n", flush=True
-    )
+    usage = run_command(*words)
+    print(f"== {words[0]}: {usage.seconds:.1f} s, {usage.peak_gb:.2f} GB\n", flush=True)
 
 
 def main() -> None:

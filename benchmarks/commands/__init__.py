@@ -1,0 +1,1 @@
+"""The time and memory of every command and its Python call, by size and shape of data."""
