@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from pairmine.encode.decoding import BrokenImage, decode
 from pairmine.store import Store
@@ -89,8 +90,18 @@ def _read(
 
 
 def _thumbnail(content: bytes) -> bytes:
-    image, jpeg = decode(content), BytesIO()
+    image, jpeg = _shrunk_jpeg(content) or decode(content), BytesIO()
     image.thumbnail((SIDE, SIDE))
     image.info.clear()  # a comment would be copied, whatever its size
     image.save(jpeg, "JPEG", quality=80)
     return jpeg.getvalue()
+
+
+def _shrunk_jpeg(content: bytes) -> Image.Image | None:
+    """A JPEG can be decoded at down to an eighth of its size, which is far quicker."""
+    with suppress(Exception):  # `decode` reads other formats, and says what is damaged
+        image = Image.open(BytesIO(content), formats=["JPEG"])
+        image.draft("RGB", (2 * SIDE, 2 * SIDE))  # twice, so that the final resize is smooth
+        ImageOps.exif_transpose(image, in_place=True)
+        return image.convert("RGB")
+    return None

@@ -4,7 +4,7 @@ from io import BytesIO
 import numpy as np
 import pyarrow as pa
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from pairmine.report import cards
 from pairmine.store import Store, Vectors
@@ -28,6 +28,17 @@ def test_thumbnails_are_small_and_keep_their_shape(noise):
     (card,), notes = cards_of(path=[str(noise)])
     assert Image.open(BytesIO(card.jpeg)).size == (80, 160)
     assert len(card.jpeg) < 20_000 and not notes
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_a_large_photograph_is_shown_upright(tmp_path, mode):
+    photo, exif = Image.new("RGB", (2800, 1400), "white"), Image.Exif()
+    photo.paste("black", (0, 0, 1400, 1400))
+    exif[ExifTags.Base.Orientation] = 6  # its left edge belongs at the top
+    photo.convert(mode).save(tmp_path / "photo.jpg", exif=exif)
+    (card,), _ = cards_of(path=[str(tmp_path / "photo.jpg")])
+    pixels = np.asarray(Image.open(BytesIO(card.jpeg)))
+    assert pixels.shape == (160, 80, 3) and pixels[:70].max() < 10 and pixels[90:].min() > 245
 
 
 def test_bad_images_are_counted_and_shown_by_id(noise, tmp_path):
