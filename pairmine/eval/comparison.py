@@ -1,7 +1,7 @@
 """`compare`: every method on the same rows, with what each was given."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from pairmine.encode import Embedded
@@ -9,14 +9,12 @@ from pairmine.encode.encoder import Encoder
 from pairmine.encode.inputs import RecordedEncoder
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError, require_choice
-from pairmine.eval.groups import Score, Scores
+from pairmine.eval.comparison_report import Comparison, Entry
 from pairmine.eval.methods import METHODS, autoencoder
 from pairmine.eval.methods.base import Method, Task
 from pairmine.eval.methods.texts import Texts
 from pairmine.eval.prompt_set import load_prompt_set
-from pairmine.eval.report import Report
 from pairmine.eval.rows import Rows, split_rows
-from pairmine.eval.table import Spread, Table
 from pairmine.eval.tuning import tuned
 from pairmine.mining.selection import checked_count
 from pairmine.outputs import PathLike
@@ -32,49 +30,6 @@ FROM_PROMPTS = {
     "harmful": "harmful pairs",
     "helpful": "helpful pairs",
 }
-
-
-@dataclass(frozen=True)
-class Entry:
-    method: str
-    rule: str
-    scores: Scores
-    given: list[str]
-    tuning_saw: str
-    chosen: dict[str, Any]
-
-
-@dataclass(frozen=True, repr=False)
-class Comparison:
-    entries: list[Entry]
-    skipped: dict[str, str]  # each method or rule that could not run, with the reason
-    notes: list[str]
-    prompts: dict[str, Any] | None  # kept, since results depend on the wording
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def report(self, method: str, rule: str = "head") -> Report:
-        """One entry's scores in every group, beside the plain head's if that ran."""
-        scores = {f"{entry.method}, {entry.rule}": entry.scores for entry in self.entries}
-        require_choice("The method and rule", name := f"{method}, {rule}", scores)
-        return Report(scores[name], scores.get("linear, head"), name, [])
-
-    def __repr__(self) -> str:
-        scores, inputs = [], []
-        for entry in self.entries:
-            name, worst = {"method": entry.method, "rule": entry.rule}, entry.scores.worst_group
-            shares = {k: Spread.of([v.accuracy]) for k, v in headline(entry.scores).items()}
-            interval = f"{100 * (worst.low or 0):.0f}-{100 * (worst.high or 0):.0f}"
-            scores.append(name | shares | {"its 95% interval": interval, "its rows": worst.count})
-            chosen = ", ".join(f"{key}={_brief(value)}" for key, value in entry.chosen.items())
-            given = ", ".join(entry.given)
-            inputs.append(name | {"given": given, "tuning saw": entry.tuning_saw, "chose": chosen})
-        notes = self.skip_notes() + self.notes
-        return f"{Table('Test accuracy %', scores)}\n\n{Table('Inputs', inputs, notes)}"
-
-    def skip_notes(self) -> list[str]:
-        return [f"Skipped {name}: {why}" for name, why in self.skipped.items()]
 
 
 def compare(
@@ -175,14 +130,6 @@ def run_methods(
     return Comparison(entries, skipped, list(dict.fromkeys(notes)), prompts)
 
 
-def headline(scores: Scores) -> dict[str, Score]:
-    """The columns of a results table. The last is the worst joint cell."""
-    by_attribute = scores.worst_by_attribute
-    kind = "joint" if len(by_attribute) > 1 else "group" if by_attribute else "class"
-    each = {f"worst {name}": score for name, score in by_attribute.items() if kind == "joint"}
-    return {"overall": scores.overall, **each, f"worst {kind}": scores.worst_group}
-
-
 def _check_inputs(method: Method, task: Task, why_no_texts: str) -> None:
     rows = task.val if method.learns_from_val and task.val else task.train
     if "groups" in method.needs and not rows.attributes:
@@ -192,9 +139,3 @@ def _check_inputs(method: Method, task: Task, why_no_texts: str) -> None:
         raise PairmineError(why_no_texts)
     if missing := " or ".join(part for part in parts if not getattr(task.texts.prompts, part)):
         raise PairmineError(f"The prompts have no {missing}. Add them in a TOML prompt set.")
-
-
-def _brief(value: Any) -> str:
-    if isinstance(value, tuple):
-        return "/".join(map(_brief, value))
-    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -8,7 +8,8 @@ from pairmine.encode import embed
 from pairmine.encode.encoder import load_encoder
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import require_choice
-from pairmine.eval.comparison import embed_prompt_set, headline, named_methods, run_methods
+from pairmine.eval.comparison import embed_prompt_set, named_methods, run_methods
+from pairmine.eval.comparison_report import headline
 from pairmine.eval.methods.base import Task
 from pairmine.eval.rows import split_rows
 from pairmine.eval.table import Spread, Table
