@@ -1,13 +1,15 @@
 """The paper's cosine rule: the class whose prompt lies closest."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from pairmine.encode.inputs import RecordedEncoder
-from pairmine.encode.prompts import Prompts, class_prompts, embed_prompts
+from pairmine.encode.prompts import Prompts, embed_prompts
 from pairmine.errors import PairmineError
-from pairmine.projection import Debiaser
+from pairmine.eval.prompt_set import load_prompt_set
+from pairmine.projection.applying import as_model
 from pairmine.projection.head import Head
 from pairmine.projection.model import Classifier
 
@@ -23,14 +25,15 @@ class CosineRule:
     zero_shot: Classifier
 
     @staticmethod
-    def of(debiaser: Debiaser, prompts: Prompts, encoder: RecordedEncoder) -> "CosineRule":
-        texts = class_prompts(prompts, debiaser.classes_.tolist())
-        directions = embed_prompts(encoder.loaded, texts)
-        if directions.shape[1] != debiaser.n_features_in_:
+    def of(model: Any, prompts: Prompts, encoder: RecordedEncoder) -> "CosineRule":
+        """Of a prompt set, only the class prompts are used."""
+        model = as_model(model)
+        texts = load_prompt_set(prompts, model.classes.tolist()).classes
+        directions, width = embed_prompts(encoder.loaded, texts), model.info["width"]
+        if directions.shape[1] != width:
             raise PairmineError(
                 f"The prompts have {directions.shape[1]} values, but the model was fitted on rows "
-                f"of {debiaser.n_features_in_}. Give --encoder the model that made those rows."
+                f"of {width}. Give --encoder the model that made those rows."
             )
         head = Head(LOGIT_SCALE * directions, torch.zeros(len(directions)))
-        W = debiaser.model_.classifier.W
-        return CosineRule(texts, Classifier(W, head), Classifier(None, head))
+        return CosineRule(texts, Classifier(model.classifier.W, head), Classifier(None, head))

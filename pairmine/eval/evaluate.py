@@ -1,6 +1,6 @@
 """`evaluate`: a model's accuracy on held-out rows, beside the plain head's."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,12 @@ from pairmine.encode.inputs import RecordedEncoder, as_embeddings
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError, listing
 from pairmine.eval.cosine import CosineRule
-from pairmine.eval.groups import score_groups
+from pairmine.eval.groups import Scores, score_groups
 from pairmine.eval.report import Report
 from pairmine.outputs import PathLike
-from pairmine.projection import Debiaser, as_debiaser
+from pairmine.projection.applying import apply, find_model, suited_vectors
 from pairmine.projection.model import Classifier
-from pairmine.store import Store, as_store
+from pairmine.store import Vectors, as_store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.store import encode
 
@@ -41,52 +41,59 @@ def evaluate(
         groups: Names of the store's attribute columns, or the attributes themselves as a table,
             a mapping or an array. Without them the groups are the classes.
         split: The split to score. The default is "test" if there is a split column.
-        prompts: Each class's prompts, templates with {}, or a file of either. The cosine rule is
-            then scored too, before the map (zero-shot) and after it.
+        prompts: Each class's prompts, templates with {}, a file of either, or a prompt set as in
+            `compare`. The cosine rule is then scored too, before the map (zero-shot) and after it.
         encoder: Where the encoder for images and prompts is, if not where the model records it.
         options: Those of `open` or `embed`, for a path.
     """
-    model = as_debiaser(model)
-    is_ours = isinstance(model, Debiaser)
-    if prompts is not None and not is_ours:
+    ours = find_model(model)
+    if ours is None and not hasattr(model, "classes_"):
+        raise PairmineError(f"{type(model).__name__} is not a fitted classifier. Call fit first.")
+    if ours is None and prompts is not None:
         raise PairmineError("The cosine rule needs a Debiaser. Leave out the prompts.")
-    recorded = RecordedEncoder(model.info_["encoder"] if is_ours else None, encoder)
-    rule = None if prompts is None else CosineRule.of(model, prompts, recorded)
+    recorded = RecordedEncoder(ours.info["encoder"] if ours else None, encoder)
+    rule = None if prompts is None else CosineRule.of(ours, prompts, recorded)
     X = as_embeddings(X, encoder=recorded, split=split, default_split="test", **options)
     whole, notes = as_store(X, y), []
     if isinstance(whole, Embedded):
         groups, notes = whole.groups if groups is None else groups, whole.notes()
     store = whole.split(split, default="test").labelled()
     attributes = {name: encode(c) for name, c in attribute_columns(groups, whole, store).items()}
-    truth = store.labels_among(model.classes_)
-    if is_ours:
-        classifiers = {"model": model.model_.classifier, "plain": model.model_.plain}
+    classes = ours.classes if ours else model.classes_
+    truth = store.labels_among(classes)
+    if ours:
+        classifiers = {"model": ours.classifier, "plain": ours.plain}
         classifiers |= {"cosine": rule.projected, "zero_shot": rule.zero_shot} if rule else {}
-        predictions = _predictions(model, classifiers.values(), store)
+        predictions = _predictions(classifiers.values(), suited_vectors(ours, store))
         correct = dict(zip(classifiers, predictions == truth, strict=True))
-        method, info = model.method, model.info_
+        method, info = ours.info["method"], ours.info
         notes.append(f"The choice of settings saw {info['choice_saw']}.")
         if info["fingerprint"] == store.fingerprint:
             notes.append("These are the rows the model was fitted on, so the scores flatter it.")
     else:
-        correct = {"model": model.predict(store.to_numpy()) == model.classes_[truth]}
+        correct = {"model": model.predict(store.to_numpy()) == classes[truth]}
         method = type(model).__name__
     labels = store.classes, store.labels
     others = {name: score_groups(hits, labels, attributes) for name, hits in correct.items()}
     scores, plain = others.pop("model"), others.pop("plain", None)
-    if absent := np.delete(model.classes_, np.unique(truth)).tolist():
-        notes.append(f"These classes have no rows here: {listing(absent)}.")
-    if scores.empty_groups:
-        notes.append(f"Groups with no rows, left out of mean and worst: {scores.empty_groups:,}.")
-    if scores.ungrouped_rows:
-        notes.append(f"Rows that lack an attribute, and so a group: {scores.ungrouped_rows:,}.")
+    notes += _gaps(scores, np.delete(classes, np.unique(truth)).tolist())
     return Report(scores, plain, method, notes, rule.prompts if rule else None, **others)
 
 
-def _predictions(debiaser: Debiaser, classifiers: Iterable[Classifier], store: Store) -> np.ndarray:
+def _predictions(classifiers: Iterable[Classifier], vectors: Vectors) -> np.ndarray:
     """Class numbers from each classifier, in one pass over the rows."""
 
     def predict(unit: torch.Tensor) -> torch.Tensor:
         return torch.stack([classifier.logits(unit).argmax(dim=1) for classifier in classifiers], 1)
 
-    return debiaser.apply(store, predict).T
+    return apply(vectors, predict).T
+
+
+def _gaps(scores: Scores, absent_classes: list[Any]) -> Iterator[str]:
+    """Notes on what the scores do not cover."""
+    if absent_classes:
+        yield f"These classes have no rows here: {listing(absent_classes)}."
+    if scores.empty_groups:
+        yield f"Groups with no rows, left out of mean and worst: {scores.empty_groups:,}."
+    if scores.ungrouped_rows:
+        yield f"Rows that lack an attribute, and so a group: {scores.ungrouped_rows:,}."

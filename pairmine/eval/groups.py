@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pairmine.intervals import Z_95, wilson
+from pairmine.projection.rowwise import joint_groups
 
 # Distinct values, and each row's place among them or -1.
 Encoded = tuple[np.ndarray, np.ndarray]
@@ -68,12 +69,11 @@ def score_groups(correct: np.ndarray, labels: Encoded, attributes: Mapping[str, 
 def _cells(correct: np.ndarray, columns: Mapping[str, Encoded]) -> list[Score]:
     """The groups that have rows."""
     rows = np.flatnonzero(np.all([codes >= 0 for _, codes in columns.values()], axis=0))
-    cells = np.zeros(len(rows), np.int64)
-    for values, codes in columns.values():
-        keys = cells * len(values) + codes[rows]
-        _, first, cells = np.unique(keys, return_index=True, return_inverse=True)
+    cells = joint_groups(codes[rows] for _, codes in columns.values())
+    members = np.zeros(cells.max(initial=-1) + 1, int)
+    members[cells] = rows  # any one row of a cell gives its name
     names = zip(
-        *(values[codes[rows[first]]].tolist() for values, codes in columns.values()), strict=True
+        *(values[codes[members]].tolist() for values, codes in columns.values()), strict=True
     )
     hits, counts = np.bincount(cells, correct[rows]).tolist(), np.bincount(cells).tolist()
     return [

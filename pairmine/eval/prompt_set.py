@@ -35,10 +35,16 @@ def shipped_sets() -> list[str]:
 
 
 def load_prompt_set(prompts: Prompts, classes: Sequence[Any]) -> PromptSet:
-    """`prompts` is a shipped set's name, a TOML file, or class prompts as `evaluate` takes them."""
-    if isinstance(prompts, str | Path) and Path(prompts).suffix.lower() in ("", ".toml"):
+    """`prompts` is a shipped set's name, a TOML file, or class prompts alone."""
+    if isinstance(prompts, str | Path) and _names_a_set(Path(prompts)):
         return _checked(_read(str(prompts), Path()), [str(label) for label in classes])
     return PromptSet(class_prompts(prompts, classes))
+
+
+def _names_a_set(path: Path) -> bool:
+    if path.suffix:
+        return path.suffix.lower() == ".toml"
+    return str(path) in shipped_sets() or not path.exists()
 
 
 def _read(name: str, beside: Path, seen: tuple[Path, ...] = ()) -> dict[str, Any]:

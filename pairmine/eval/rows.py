@@ -10,6 +10,7 @@ import torch
 from pairmine.errors import PairmineError
 from pairmine.eval.groups import Encoded, Scores, score_groups
 from pairmine.mining.api import training_rows
+from pairmine.projection.rowwise import joint_groups, map_rows
 from pairmine.store import Store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.splits import usual_name
@@ -30,13 +31,12 @@ class Rows:
     @cached_property
     def x(self) -> torch.Tensor:
         """The unit embeddings."""
-        return self.store.vectors.unit(np.arange(len(self))).float()
+        return map_rows(self.store.vectors, lambda unit: unit)
 
     @cached_property
     def groups(self) -> np.ndarray:
         """Each row's group, numbered from 0. A missing attribute counts as one more value."""
-        codes = np.stack([self.y, *(codes for _, codes in self.attributes.values())])
-        return np.unique(codes, axis=1, return_inverse=True)[1].ravel()
+        return joint_groups([self.y, *(codes for _, codes in self.attributes.values())])
 
     def select(self, places: np.ndarray) -> "Rows":
         attributes = {name: (v, codes[places]) for name, (v, codes) in self.attributes.items()}

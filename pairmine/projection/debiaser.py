@@ -12,12 +12,11 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pairmine.errors import PairmineError, require_choice
+from pairmine.errors import require_choice
 from pairmine.mining import Pairs
 from pairmine.mining.api import training_rows
-from pairmine.mining.selection import Selection, checked_cosine, checked_count
 from pairmine.outputs import PathLike
-from pairmine.progress import track
+from pairmine.projection import applying
 from pairmine.projection.fitting import METHODS, fit_model
 from pairmine.projection.model import Model
 from pairmine.projection.problem import Settings
@@ -25,7 +24,6 @@ from pairmine.projection.trainer import project
 from pairmine.projection.validation import Validation
 from pairmine.store import Store, Vectors, as_store, is_table
 from pairmine.store.arrays import to_numpy
-from pairmine.store.spaces import differences
 
 
 class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -146,19 +144,13 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     def apply(self, X: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
         """`function(unit rows)` for all of X, with one result for each row."""
-        vectors = self._vectors(X)
-        # Filled as it goes: kept batches would pin the heap between them, as much as a full copy.
-        for span, part in _batches(vectors, function):
-            if span.start == 0:
-                results = part.new_empty((len(vectors), *part.shape[1:]))
-            results.numpy()[span] = part.numpy()
-        return results.numpy()
+        return applying.apply(self._vectors(X), function)
 
     def stream(
         self, X: Any, function: Callable[[torch.Tensor], Any]
     ) -> Iterator[tuple[slice, Any]]:
         """Each batch's span and `function(unit rows)`."""
-        return _batches(self._vectors(X), function)
+        return applying.stream(self._vectors(X), function)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         check_is_fitted(self)
@@ -204,28 +196,10 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     def _settings(self) -> Settings:
         require_choice("method", self.method, METHODS)
-        selection = Selection.checked(self.push_pairs, self.push_above, self.neighbors)
-        for name in ("C", "learning_rate"):
-            if getattr(self, name) is not None and not 0 < getattr(self, name) < np.inf:
-                raise PairmineError(f"{name} must be above 0, not {getattr(self, name)!r}.")
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
-        return Settings(
-            **vars(selection),
-            pull_below=checked_cosine("pull_below", self.pull_below),
-            push_to=checked_cosine("push_to", self.push_to),
-            pull_to=checked_cosine("pull_to", self.pull_to),
-            steps=checked_count("steps", self.steps),
-            batch_size=checked_count("batch_size", self.batch_size) or 512,
-            learning_rate=self.learning_rate and float(self.learning_rate),
-            C=self.C and float(self.C),
-            engine=self.engine,
-            recall=self.recall,
-            memory=self.memory,
-            device=self.device,
-            seed=int(seed),
-        )
+        return Settings.checked(vars(self) | {"seed": int(seed)})
 
     def _vectors(self, X: Any) -> Vectors:
         check_is_fitted(self)
@@ -233,35 +207,12 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
             X = validate_data(self, X, reset=False, ensure_all_finite=False)
             if _is_counts(X):
                 return Vectors([X.astype(np.float64)])
-        store = as_store(X)
-        if store.width != self.n_features_in_:
-            raise PairmineError(
-                f"The model was fitted on rows of {self.n_features_in_} values, but these have "
-                f"{store.width}. Use embeddings from the same encoder."
-            )
-        ours = self.info_["encoder"]
-        if ours and store.encoder and (differing := differences(ours, store.encoder)):
-            raise PairmineError(
-                f"The model was fitted on embeddings from {ours['model']}, but these come from "
-                f"{store.encoder['model']}, which differs in its {differing}. "
-                "Embed the images with the model's encoder."
-            )
-        return store.vectors
+        return applying.suited_vectors(self.model_, as_store(X))
 
 
 def as_debiaser(model: Any) -> Any:
     """Load the model if it is given as a path."""
     return Debiaser.load(model) if isinstance(model, str | Path) else model
-
-
-def _batches(
-    vectors: Vectors, function: Callable[[torch.Tensor], Any]
-) -> Iterator[tuple[slice, Any]]:
-    precision = torch.float64 if vectors.dtype == np.float64 else torch.float32
-    with track("Applying the model", len(vectors)) as advance:
-        for span, result in vectors.map(lambda span, unit: (span, function(unit.to(precision)))):
-            yield span, result
-            advance(span.stop - span.start)
 
 
 def _is_ours(X: Any) -> bool:

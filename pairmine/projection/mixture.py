@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import torch
 
+from pairmine.projection.rowwise import class_sums
+
 ROUNDS = 24
 FOLDS = 5
 RIDGE = 0.02
@@ -39,12 +41,12 @@ class Attribute:
 
     def shares(self, labels: torch.Tensor) -> torch.Tensor:
         """(classes, values): how common each value is in each class."""
-        counts = _sums(labels, self.chances, len(self.usual)) + 1 / self.chances.shape[1]
+        counts = class_sums(labels, self.chances, len(self.usual)) + 1 / self.chances.shape[1]
         return counts / counts.sum(dim=1, keepdim=True)
 
     def removed_from(self, z: torch.Tensor) -> torch.Tensor:
-        vectors = self.value_vectors
-        return z - self.chances @ vectors - self.mislabelled @ vectors[self.usual]
+        values = self.chances.index_add(1, self.usual, self.mislabelled)
+        return torch.addmm(z, values, self.value_vectors, alpha=-1)
 
 
 def infer_attribute(
@@ -64,7 +66,7 @@ def infer_attribute(
     is_class, has_value = torch.eye(classes)[labels], torch.eye(values)[usual]
     to_value = (has_value / has_value.sum(dim=0)).T  # averages the classes that share a value
 
-    means = _sums(labels, z, classes) / sizes[:, None]
+    means = class_sums(labels, z, classes) / sizes[:, None]
     within = (z - means[labels]) * weights.sqrt()[:, None]
     noise = within.T @ within / len(z)
     ridge = (RIDGE * noise.diag().mean() + 1e-9) * torch.eye(z.shape[1])
@@ -75,6 +77,8 @@ def infer_attribute(
     shares = has_value + (1 - has_value) * FIRST_CONFLICT_SHARE / (values - 1)
     wrong_share, other_classes = NEVER, ((1 - is_class) / (classes - 1)).log()
     folds = [slice(fold, None, FOLDS) for fold in range(FOLDS)]
+    # Strided rows would be read at a third of the speed, in every round.
+    fold_rows = [(z[fold].contiguous(), labels[fold].contiguous()) for fold in folds]
 
     fits: list[Attribute] = []
     for done in range(1, ROUNDS + 1):
@@ -82,17 +86,15 @@ def infer_attribute(
         precision = whitening @ whitening.T
         posterior = torch.empty(len(z), values + classes)
         normals, targets, overshoot, reach = [], [], 0.0, 1e-9
-        for fold, vectors in zip(folds, fitted, strict=True):
-            x, y = z[fold], labels[fold]
+        for fold, (x, y), vectors in zip(folds, fold_rows, fitted, strict=True):
             # Few rows show how class and attribute come apart, so that part is noisy. It is
             # scaled by `trust`, the factor that best fits the rows it was not fitted to.
             split = to_value @ vectors[:classes]
             a = vectors[:classes] - (1 - trust) * split[usual]
             b = vectors[classes:] + (1 - trust) * split
             centres = a[:, None] + b  # (classes, values, width)
-            xa, xb, xs = (x @ (precision @ torch.cat([a, b, split]).T)).split(
-                [classes, values, values], 1
-            )
+            products = x @ (torch.cat([a, b, split]) @ precision).T
+            xa, xb, xs = products.split([classes, values, values], dim=1)
             halves = ((centres @ precision) * centres).sum(dim=2) / 2
             own = xa.gather(1, y[:, None]) + xb - halves[y] + shares[y].log()
             other = (
@@ -102,11 +104,12 @@ def infer_attribute(
                 + other_classes[fold]
                 + math.log(wrong_share)
             )
-            posterior[fold] = torch.cat([own, other], dim=1).softmax(dim=1)
-            right, misled = (posterior[fold] * weights[fold, None]).split([values, classes], 1)
+            # torch's softmax is several times slower along a short last axis.
+            posterior[fold] = verdicts = torch.cat([own.T, other.T]).softmax(dim=0).T
+            right, misled = (verdicts * weights[fold, None]).split([values, classes], 1)
 
             gaps = split[usual][:, None] - split
-            counts = _sums(y, right, classes)
+            counts = class_sums(y, right, classes)
             overshoot += float((right * (xs.gather(1, usual[y, None]) - xs)).sum())
             overshoot -= float((counts * ((gaps @ precision) * centres).sum(dim=2)).sum())
             reach += float((counts * ((gaps @ precision) * gaps).sum(dim=2)).sum())
@@ -144,10 +147,6 @@ def infer_attribute(
         elif done > FIRST_ROUNDS:
             wrong_share = wrong / len(z) + NEVER
     return fits[0], fits[1]
-
-
-def _sums(labels: torch.Tensor, rows: torch.Tensor, classes: int) -> torch.Tensor:
-    return torch.zeros(classes, rows.shape[1]).index_add_(0, labels, rows)
 
 
 def _normal_matrix(counts: torch.Tensor) -> torch.Tensor:

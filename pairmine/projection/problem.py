@@ -1,11 +1,15 @@
 """What a method is given, and what it hands back."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from pairmine.errors import PairmineError
 from pairmine.mining.edges import Edges
+from pairmine.mining.selection import Selection, checked_cosine, checked_count
 from pairmine.projection.model import Classifier
 from pairmine.projection.trainer import Training
 from pairmine.store import Store
@@ -33,7 +37,7 @@ class Settings:
     push_to: float | None
     pull_to: float | None
     steps: int | None
-    batch_size: int
+    batch_size: int | None
     learning_rate: float | None
     C: float | None
     engine: str
@@ -41,6 +45,20 @@ class Settings:
     memory: int | str | None
     device: str
     seed: int
+
+    @staticmethod
+    def checked(values: Mapping[str, Any]) -> "Settings":
+        """From a value for every field. Mining checks the options that are not checked here."""
+        given = {each.name: values[each.name] for each in fields(Settings)}
+        selection = Selection.checked(given["push_pairs"], given["push_above"], given["neighbors"])
+        given |= vars(selection)
+        for name in ("pull_below", "push_to", "pull_to"):
+            given[name] = checked_cosine(name, given[name])
+        for name in ("steps", "batch_size"):
+            given[name] = checked_count(name, given[name])
+        for name in ("C", "learning_rate"):
+            given[name] = _checked_positive(name, given[name])
+        return Settings(**given)
 
     @property
     def mining(self) -> dict[str, Any]:
@@ -75,3 +93,9 @@ class Candidate:
     notes: list[str] = field(default_factory=list)
     # For each row, the chance that it conflicts with a shortcut and that it is mislabelled.
     chances: np.ndarray | None = None
+
+
+def _checked_positive(name: str, value: Any) -> float | None:
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < np.inf):
+        raise PairmineError(f"{name} must be a number above 0, not {value!r}.")
+    return None if value is None else float(value)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pairmine.projection.problem import Problem
-from pairmine.store.vectors import group_by
+from pairmine.projection.rowwise import map_rows, turns_in_class
 
 MOST_ROWS = 1 << 17
 MOST_CLASSES = 32
@@ -47,9 +47,7 @@ def draw_sample(problem: Problem) -> Sample | None:
     rows = rng.permutation(np.flatnonzero(usable & np.isin(store.labels, classes)))
     if len(rows) > MOST_ROWS:
         # Small classes are kept whole, since their conflicting rows are the scarcest.
-        turns = np.empty(len(rows), int)
-        for _, places in group_by(store.labels[rows]):
-            turns[places] = np.arange(len(places))
+        turns = turns_in_class(store.labels[rows])
         rows = rng.permutation(rows[np.argsort(turns, kind="stable")[:MOST_ROWS]])
         notes.append(
             f"The search for shortcuts, and any head it led to, used {len(rows):,} sampled rows."
@@ -59,6 +57,6 @@ def draw_sample(problem: Problem) -> Sample | None:
     centred -= mean
     width = min(MOST_COMPONENTS, len(rows) // ROWS_PER_COMPONENT)
     axes = torch.linalg.eigh(centred.T @ centred).eigenvectors.flip(1)[:, :width]
-    z = torch.cat(list(store.vectors.select(rows).map(lambda _, unit: (unit - mean) @ axes)))
+    z = map_rows(store.vectors.select(rows), lambda unit: (unit - mean) @ axes)
     labels = torch.from_numpy(np.searchsorted(classes, store.labels[rows]))
     return Sample(rows, labels, axes, z, notes)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from pairmine.errors import PairmineError, listing
 from pairmine.projection.model import Classifier
+from pairmine.projection.rowwise import joint_groups, map_rows
 from pairmine.store import Store, as_store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.store import encode
@@ -38,14 +38,13 @@ class Validation:
                 "The validation and training rows overlap. Check --val and --split."
             )
         attributes = attribute_columns(val_groups, rows, store)
-        codes = np.stack([store.labels, *(encode(column)[1] for column in attributes.values())])
-        groups = np.unique(codes, axis=1, return_inverse=True)[1]
+        groups = joint_groups([store.labels, *(encode(each)[1] for each in attributes.values())])
         return Validation(store, store.labels_among(train.classes), groups, list(attributes))
 
     def score(self, classifier: Classifier) -> tuple[float, float]:
         """Worst-group accuracy, then mean-group accuracy to break ties."""
-        parts = self.store.vectors.map(lambda _, unit: classifier.logits(unit).argmax(dim=1))
-        correct = torch.cat(list(parts)).numpy() == self.labels
+        guesses = map_rows(self.store.vectors, lambda unit: classifier.logits(unit).argmax(dim=1))
+        correct = guesses.numpy() == self.labels
         shares = np.bincount(self.groups, correct) / np.bincount(self.groups)
         return float(shares.min()), float(shares.mean())
 

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.mining.edges import Edges
+from pairmine.projection.rowwise import turns_in_class
 from pairmine.store import Store
-from pairmine.store.vectors import group_by
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,7 @@ class Ranking:
 
     def leaders(self, labels: np.ndarray, most: int) -> "Ranking":
         """The top of each class in turn, so that no class crowds out the others."""
-        turns = np.empty(len(self), int)
-        for _, members in group_by(labels[self.places]):
-            turns[members] = np.arange(len(members))
-        taken = np.argsort(turns, kind="stable")[:most]
+        taken = np.argsort(turns_in_class(labels[self.places]), kind="stable")[:most]
         taken = taken[np.argsort(labels[self.places[taken]], kind="stable")]
         return Ranking(self.places[taken], self.scores[taken], self.basis)
 

@@ -170,3 +170,19 @@ def test_a_malformed_set_is_refused(tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)
     with pytest.raises(PairmineError, match=message):
         load_prompt_set(tmp_path / "mine.toml", [0, 1])
+
+
+def test_evaluate_and_predict_take_a_prompt_sets_classes(data, tmp_path, monkeypatch):
+    monkeypatch.setattr("pairmine.encode.inputs.load_encoder", lambda name: toy())
+    model, texts = pairmine.Debiaser("linear").fit(data), ["a landbird", "a waterbird"]
+    file = tmp_path / "mine.toml"
+    file.write_text(f"[classes]\nlandbird = {texts[0]!r}\nwaterbird = {texts[1]!r}")
+    rows = pairmine.open(data).split("test")
+    expected = (rows.to_numpy() @ torch.nn.functional.normalize(embed(texts)).numpy().T).argmax(1)
+    report = pairmine.evaluate(model, data, prompts=file, encoder="toy")
+    assert report.zero_shot.overall.accuracy == (expected == rows.labels).mean()
+    pairmine.predict(model, rows, tmp_path / "out.parquet", prompts=file, encoder="toy")
+    predictions = pq.read_table(tmp_path / "out.parquet")["prediction"].to_pylist()
+    assert predictions == rows.classes[expected].tolist()
+    shipped = pairmine.evaluate(model, data, prompts="waterbirds", encoder="toy")
+    assert "waterbird" in shipped.prompts["waterbird"][0]

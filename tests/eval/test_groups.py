@@ -1,8 +1,11 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from planted import with_shortcut
 from scipy.stats import binomtest
@@ -76,7 +79,21 @@ def test_any_classifier_can_be_scored():
     assert evaluate(other, X, y).model.overall.accuracy == pytest.approx(other.score(X, y))
 
 
+def test_scoring_a_saved_model_loads_no_training_library(tmp_path):
+    MODEL.save(tmp_path / "model")
+    pq.write_table(pa.table({"embedding": list(X), "label": y}), tmp_path / "rows.parquet")
+    script = (
+        "import sys, pairmine; print(pairmine.evaluate(*sys.argv[1:]).model.overall.accuracy, "
+        "*{'sklearn', 'scipy', 'matplotlib'} & set(sys.modules))"
+    )
+    line = [sys.executable, "-c", script, tmp_path / "model", tmp_path / "rows.parquet"]
+    accuracy, *loaded = subprocess.check_output(line, text=True).split()
+    assert float(accuracy) == pytest.approx(MODEL.score(X, y)) and not loaded
+
+
 def test_mistakes_are_named():
+    with pytest.raises(PairmineError, match="Debiaser is not a fitted classifier"):
+        evaluate(Debiaser(), X, y)
     with pytest.raises(PairmineError, match="labels 2 were not among"):
         evaluate(MODEL, X, y + 1)
     with pytest.raises(PairmineError, match="600 rows to score but 599"):

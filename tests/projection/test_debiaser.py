@@ -96,6 +96,12 @@ def test_no_pairs_names_the_highest_cosine(method):
         Debiaser(method, push_above=0.9).fit(np.eye(4), [0, 0, 1, 1])
 
 
+@pytest.mark.parametrize("value", [0, np.nan, "1"])
+def test_a_bad_number_is_named(value):
+    with pytest.raises(PairmineError, match="C must be a number above 0"):
+        Debiaser(C=value).fit(X, y)
+
+
 def test_a_class_of_one_row_keeps_the_loss_finite():
     model = Debiaser("paper", steps=20).fit(X[:11], [0] * 5 + [1] * 5 + [2])
     assert np.isfinite(model.W_).all() and np.isfinite(model.predict_proba(X)).all()

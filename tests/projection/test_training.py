@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 from pairmine.mining.edges import Edges
 from pairmine.projection import head
+from pairmine.projection.adam import Adam
 from pairmine.projection.trainer import Training, pair_loss, project, train_map
 from pairmine.store import Vectors
 
@@ -45,6 +46,28 @@ def test_a_basis_confines_the_change():
     assert not change[3:].any() and not change[:, 3:].any()
 
 
+def test_adam_takes_torchs_steps():
+    x = torch.from_numpy(clustered(20, width=6)[0])
+    ours, theirs = torch.ones(3, 6), torch.ones(3, 6, requires_grad=True)
+    stepper, reference = Adam([ours], 0.1), torch.optim.Adam([theirs], 0.05, weight_decay=0.1)
+    for _ in range(20):
+        stepper.descend((x @ ours.T).sin().sum(), 0.05)
+        reference.zero_grad()
+        (x @ theirs.T).sin().sum().backward()
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("rank", [0, 1, 5, 12, 13, 48])
+@pytest.mark.parametrize("size", [1e-4, 1])
+def test_a_change_of_any_rank_is_applied_in_full(rank, size):
+    rng, X = np.random.default_rng(0), clustered(30, width=48)[0]
+    W = np.eye(48) + size * rng.normal(size=(48, rank)) @ rng.normal(size=(rank, 48)) / 48
+    expected = X @ W.T / np.linalg.norm(X @ W.T, axis=1, keepdims=True)
+    z = project(Vectors([X]).unit(), torch.from_numpy(W).float())
+    np.testing.assert_allclose(z, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("classes", [2, 5])
 @pytest.mark.parametrize("C", [1, 100])
 def test_the_head_equals_scikit_learns(classes, C):
@@ -55,6 +78,17 @@ def test_the_head_equals_scikit_learns(classes, C):
     theirs = LogisticRegression(C=C, class_weight="balanced", tol=1e-8, max_iter=2000)
     expected = theirs.fit(unit.double().numpy(), y).predict_proba(unit.numpy())
     np.testing.assert_allclose(ours, expected, atol=3e-3)
+
+
+@pytest.mark.parametrize("C", [1, 100])
+def test_a_head_of_many_classes_nearly_equals_scikit_learns(C):
+    X, y = clustered(3000, classes=60, clusters=60)
+    unit = Vectors([X]).unit()
+    ours = head.fit_head(Vectors([X]), y, head.balanced(y), None, C).logits(unit).softmax(dim=1)
+    theirs = LogisticRegression(C=C, class_weight="balanced", tol=1e-6, max_iter=2000)
+    expected = theirs.fit(unit.double().numpy(), y).predict_proba(unit.numpy())
+    assert (ours.numpy().argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.98
+    assert np.abs(ours.numpy() - expected).sum(axis=1).mean() / 2 < 0.02
 
 
 def test_a_sampled_head_keeps_a_rare_class(monkeypatch):

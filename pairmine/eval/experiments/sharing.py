@@ -8,6 +8,7 @@ from pairmine.eval.experiments.study import Study
 from pairmine.eval.paper_map import Mined
 from pairmine.eval.table import Spread, Table
 from pairmine.mining.selection import cross_pairs
+from pairmine.projection.rowwise import joint_groups
 
 # The second is about what the paper selects on UrbanCars.
 SHARES = (0.00001, 0.00006, 0.001, 0.01, 0.1)
@@ -22,9 +23,8 @@ def shared_attributes(study: Study) -> Table:
     push = Mined.of(train.store, 0, push_pairs=counts[0]).push
     codes = {name: codes for name, (_, codes) in train.attributes.items()}
     if len(codes) > 1:
-        stacked = np.stack(list(codes.values()))
-        joint = np.unique(stacked, axis=1, return_inverse=True)[1].ravel()
-        codes["all attributes"] = np.where((stacked >= 0).all(axis=0), joint, -1)
+        known = np.all([each >= 0 for each in codes.values()], axis=0)
+        codes["all attributes"] = np.where(known, joint_groups(codes.values()), -1)
 
     shares = {name: Spread.of([_agreeing(train.y, each) / total]) for name, each in codes.items()}
     rows: list[dict[str, Any]] = [

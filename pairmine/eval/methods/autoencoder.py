@@ -12,11 +12,13 @@ from torch.nn.functional import linear, mse_loss, normalize
 
 from pairmine.errors import PairmineError, listing
 from pairmine.outputs import PathLike
+from pairmine.projection.adam import Adam
 
 Weights = Mapping[str, Tensor]
 LATENTS = 512
 STEPS = 400
 BATCH = 64
+RATE = 2e-3
 # The published loss has two nested levels of sparsity, and counts the sparser one twice.
 LEVELS = ((32, 2.0), (64, 1.0))
 
@@ -64,16 +66,14 @@ def train(e: Tensor, rng: torch.Generator) -> Weights:
         "encoder.bias": torch.zeros(LATENTS),
         "decoder.weight": atoms.T.contiguous(),
     }
-    optimizer = torch.optim.Adam([each.requires_grad_() for each in sae.values()], 2e-3, fused=True)
+    optimizer = Adam(sae.values())
     with torch.enable_grad():
         for _ in range(STEPS):
             batch = e[torch.randint(len(e), (BATCH,), generator=rng)] / scale
             h = encode(sae, batch)
-            optimizer.zero_grad()
             losses = [
                 weight * mse_loss(decode(sae, h * (h >= h.topk(k).values[:, -1:])), batch)
                 for k, weight in LEVELS
             ]
-            torch.stack(losses).sum().backward()
-            optimizer.step()
+            optimizer.descend(torch.stack(losses).sum(), RATE)
     return {name: each.detach() * (scale if each.ndim == 1 else 1) for name, each in sae.items()}

@@ -6,6 +6,7 @@ from torch.nn.functional import cosine_similarity, normalize
 
 from pairmine.eval.methods.base import Fitted, Method, Task
 from pairmine.eval.prompt_set import PromptSet
+from pairmine.projection.adam import Adam
 
 ITEMS = 500
 BATCH = 3
@@ -15,14 +16,12 @@ def fit(task: Task, rate: float, margin: float, unit_prompts: bool) -> Fitted:
     texts, width = task.texts, task.train.store.width
     items = normalize(texts.raw(sentences(texts.prompts, task.seed))).view(ITEMS, 4, width)
     A = torch.empty(width, width).uniform_(-1, 1, generator=task.generator()) / width**0.5
-    optimizer = torch.optim.Adam([A.requires_grad_()], rate, fused=True)
+    optimizer = Adam([A])
     with torch.enable_grad():
         for batch in items.split(BATCH):
             p1, p2, q1, q2 = (batch @ A.T).unbind(dim=1)
             losses = 1 - cosine_similarity(p1, p2) + (cosine_similarity(q1, q2) - margin).relu()
-            optimizer.zero_grad()
-            losses.mean().backward()
-            optimizer.step()
+            optimizer.descend(losses.mean(), rate)
     A = A.detach()
     prompts = texts.classes @ A.T
     return Fitted(lambda x: normalize(x @ A.T), normalize(prompts) if unit_prompts else prompts)

@@ -1,0 +1,62 @@
+"""Passing rows through a fitted model. Nothing here needs scikit-learn, which is slow to load."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from pairmine.errors import PairmineError
+from pairmine.outputs import PathLike
+from pairmine.progress import track
+from pairmine.projection.model import Model
+from pairmine.projection.rowwise import collect
+from pairmine.store import Store, Vectors
+from pairmine.store.spaces import differences
+
+R = TypeVar("R")
+
+
+def find_model(model: Any) -> Model | None:
+    """The `Model` at a path or in a fitted `Debiaser`. None for anything else."""
+    if isinstance(model, PathLike):
+        return Model.load(model)[0]
+    inner = getattr(model, "model_", model)
+    return inner if isinstance(inner, Model) else None
+
+
+def as_model(model: Any) -> Model:
+    if (found := find_model(model)) is None:
+        raise PairmineError(f"{model!r} is not a fitted Debiaser. Fit one, or give a model's path.")
+    return found
+
+
+def suited_vectors(model: Model, store: Store) -> Vectors:
+    """The store's rows, if they are of the kind that the model was fitted on."""
+    width, ours = model.info["width"], model.info["encoder"]
+    if store.width != width:
+        raise PairmineError(
+            f"The model was fitted on rows of {width} values, but these have {store.width}. "
+            "Use embeddings from the same encoder."
+        )
+    if ours and store.encoder and (differing := differences(ours, store.encoder)):
+        raise PairmineError(
+            f"The model was fitted on embeddings from {ours['model']}, but these come from "
+            f"{store.encoder['model']}, which differs in its {differing}. "
+            "Embed the images with the model's encoder."
+        )
+    return store.vectors
+
+
+def stream(vectors: Vectors, function: Callable[[torch.Tensor], R]) -> Iterator[tuple[slice, R]]:
+    """Each batch's span and `function(unit rows)`."""
+    precision = torch.float64 if vectors.dtype == np.float64 else torch.float32
+    with track("Applying the model", len(vectors)) as advance:
+        for span, result in vectors.map(lambda span, unit: (span, function(unit.to(precision)))):
+            yield span, result
+            advance(span.stop - span.start)
+
+
+def apply(vectors: Vectors, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
+    """`function(unit rows)` for all the rows, with one result for each."""
+    return collect(stream(vectors, function), len(vectors)).numpy()
