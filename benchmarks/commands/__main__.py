@@ -26,25 +26,25 @@ from benchmarks.commands.steps import METHODS, ONCE, STEPS, Case, Worker, with_n
 from benchmarks.commands.summary import SMALL_RUN_ROWS, WAYS, Record
 from benchmarks.meter import Usage, machine
 
-LARGE = 1_000_000
+MEDIUM, LARGE = 100_000, 1_000_000
 IMAGES = 64
+WHOLE_JOBS = ("run", "compare")
 LEFT_OUT = (
-    "Left out, which --full adds: on shapes other than plain, the command lines, and from "
-    f"{LARGE:,} rows the calls that the shape does not bear on."
+    "Left out on shapes other than plain, unless --full is given: the command lines; from "
+    f"{MEDIUM:,} rows, {' and '.join(WHOLE_JOBS)}; and from {LARGE:,} rows, every call. A call "
+    "that the shape bears on is never left out."
 )
 
 
 def plan(args: argparse.Namespace, shape: str, rows: int) -> list[tuple[str, str]]:
     """The commands to time, each with its way. One that another needs is always called."""
     commands = [name for name in args.commands if name in STEPS]
-    is_whole = args.full or shape == "plain"
-    if not is_whole and rows >= LARGE:
-        commands = [name for name in commands if name in SHAPES[shape].bears_on]
-    return [
-        (name, way)
-        for name in with_needs(commands)
-        for way in (args.ways if is_whole and name in commands else ["call"])
-    ]
+    if args.full or shape == "plain":
+        both, wanted = commands, commands
+    else:
+        costly = STEPS if rows >= LARGE else WHOLE_JOBS if rows >= MEDIUM else ()
+        both, wanted = [], [n for n in commands if n not in costly or n in SHAPES[shape].bears_on]
+    return [(n, way) for n in with_needs(wanted) for way in (WAYS if n in both else ["call"])]
 
 
 def sized(args: argparse.Namespace, shape: str, rows: int) -> Iterator[Record]:
@@ -116,10 +116,9 @@ def main() -> None:
     )
     commands = [*STEPS, *ONCE]
     parser.add_argument("scratch", type=Path, help="a folder for up to 9 GB, removed as it goes")
-    parser.add_argument("--rows", type=int, nargs="+", default=[5000, 100_000, LARGE])
+    parser.add_argument("--rows", type=int, nargs="+", default=[5000, MEDIUM, LARGE])
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--commands", nargs="+", choices=commands, default=commands)
-    parser.add_argument("--ways", nargs="+", choices=WAYS, default=list(WAYS))
     parser.add_argument("--full", action="store_true", help="leave nothing out on any shape")
     parser.add_argument("--model", help=f"an encoder, to time embed on {IMAGES} images")
     parser.add_argument("--output", type=Path, help="keep the raw results as JSON")
