@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from pairmine.projection.mixture import Attribute, infer_attribute
+from pairmine.projection.mixture import Attribute, infer_attribute, value_maps
 
 SEARCHES = 4
 # Values this much closer together than the farthest two are one value that classes share.
@@ -25,9 +25,8 @@ class Evidence:
     separation: float  # between the attribute's values
     class_signal: float  # between classes, at the same value
     two_sided: float  # 1 if as many rows take each value as leave it, 0 if they go one way only
-    agreement: (
-        float  # a z-score: do the rows that leave and that take a value show one class signal?
-    )
+    # A z-score: do the rows that leave a value and those that take it show one class signal?
+    agreement: float
     overlap: float  # the cosine between the class direction and the attribute's
 
     @property
@@ -66,8 +65,7 @@ def find_shortcuts(z: torch.Tensor, labels: torch.Tensor) -> list[tuple[Attribut
 
 def weigh(attribute: Attribute, z: torch.Tensor, labels: torch.Tensor) -> Evidence:
     conflicts, usual = attribute.conflicts(labels), attribute.usual
-    has_value = torch.eye(conflicts.shape[1])[usual]
-    to_value = (has_value / has_value.sum(dim=0)).T
+    has_value, to_value = value_maps(usual)
     a, b = (v @ attribute.whitening for v in (attribute.class_vectors, attribute.value_vectors))
     split = to_value @ a
     counts = has_value[labels].T @ conflicts + 1e-9  # rows that leave one value for another
