@@ -13,7 +13,7 @@ from pairmine.errors import PairmineError, listing
 from pairmine.eval.cosine import CosineRule
 from pairmine.eval.groups import Scores, score_groups
 from pairmine.eval.report import Report
-from pairmine.outputs import PathLike
+from pairmine.files.paths import PathLike
 from pairmine.projection.applying import apply, find_model, suited_vectors
 from pairmine.projection.model import Classifier
 from pairmine.store import Vectors, as_store

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pairmine.errors import PairmineError
-from pairmine.outputs import PathLike
+from pairmine.files.paths import PathLike
 from pairmine.progress import track
 from pairmine.projection.model import Model
 from pairmine.projection.rowwise import collect

@@ -13,9 +13,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pairmine.errors import require_choice
+from pairmine.files.paths import PathLike
 from pairmine.mining import Pairs
-from pairmine.mining.api import training_rows
-from pairmine.outputs import PathLike
+from pairmine.mining.request import training_rows
 from pairmine.projection import applying
 from pairmine.projection.fitting import METHODS, fit_model
 from pairmine.projection.model import Model

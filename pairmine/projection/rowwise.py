@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pairmine.store import Vectors
-from pairmine.store.vectors import group_by
+from pairmine.store.sorting import group_by
 
 
 def joint_groups(columns: Iterable[np.ndarray]) -> np.ndarray:
