@@ -1,12 +1,12 @@
 """Choosing among candidates on a validation set that the user supplies."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pairmine.errors import PairmineError, listing
+from pairmine.files.paths import locate
 from pairmine.projection.model import Classifier
 from pairmine.projection.rowwise import joint_groups, map_rows
 from pairmine.store import Store, as_store
@@ -59,7 +59,7 @@ def validation_rows(val: Any, whole: Store) -> Store:
     """`val` as a store: a pair (X, y), a store, a path, or the name of a split of `whole`."""
     if isinstance(val, tuple):
         return as_store(*val)
-    if isinstance(val, str) and not Path(val).exists() and "split" in whole.column_names:
+    if isinstance(val, str) and "split" in whole.column_names and not locate(val).exists():
         store, name = whole, val
     else:
         store, name = as_store(val), None
