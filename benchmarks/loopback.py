@@ -1,21 +1,17 @@
 """A real Ray cluster and a real S3 server on this machine, which contact no other address."""
 
-import json
 import os
 import secrets
 import shutil
-import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
-
 
 TOKEN = secrets.token_hex()
 # Without the last, the AWS library would ask a metadata address for its region.
@@ -35,9 +31,11 @@ def ray_cluster(nodes: int = 2) -> Iterator[Any]:
     from pairmine.cluster.connection import loopback_only
 
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
+    # An s3:// address that came without its server must fail here, and not reach Amazon's.
+    nowhere = {"AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{free_ports(1)[0]}"}
     with (
         tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder,
-        patch.dict(os.environ, token | S3_ENVIRONMENT | {"RAY_TMPDIR": folder}),
+        patch.dict(os.environ, token | nowhere | S3_ENVIRONMENT | {"RAY_TMPDIR": folder}),
         loopback_only(),
     ):
         cluster = Cluster()
@@ -57,8 +55,8 @@ def add_node(cluster: Any, memory: int = 4 << 30, **options: Any) -> Any:
 
 
 @contextmanager
-def s3_server(bucket: str) -> Iterator[str]:
-    """SeaweedFS, and an environment in which s3:// means this server. Yields its address."""
+def s3_server(bucket: str) -> Iterator[dict[str, str]]:
+    """SeaweedFS. Yields the environment variables with which s3:// means this server."""
     from pyarrow.fs import S3FileSystem
 
     roles = [
@@ -79,7 +77,10 @@ def s3_server(bucket: str) -> Iterator[str]:
             return True
         return False
 
-    with patch.dict(os.environ, S3_ENVIRONMENT), tempfile.TemporaryDirectory(prefix="weed") as folder:
+    with (
+        patch.dict(os.environ, S3_ENVIRONMENT),
+        tempfile.TemporaryDirectory(prefix="weed") as folder,
+    ):
         weed = [shutil.which("weed") or "weed", "server", "-s3", "-ip=127.0.0.1", f"-dir={folder}"]
         weed += ["-master.telemetry=false", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=1024"]
         weed += ["-volume.max=64", f"-filer.localSocket={folder}/f", f"-s3.localSocket={folder}/s"]
@@ -95,8 +96,7 @@ def s3_server(bucket: str) -> Iterator[str]:
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text()[-3000:]}")
                 time.sleep(0.1)
-            with patch.dict(os.environ, AWS_ENDPOINT_URL=endpoint, AWS_ENDPOINT_URL_S3=endpoint):
-                yield endpoint
+            yield S3_ENVIRONMENT | {"AWS_ENDPOINT_URL_S3": endpoint}
         finally:
             server.kill()
             server.wait()

@@ -1,6 +1,7 @@
 """The exception that stands for a user's mistake."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 
@@ -28,3 +29,10 @@ def listing(values: Iterable[object], most: int = 10) -> str:
 def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
     if value not in list(choices):
         raise PairmineError(f"{option} must be one of {listing(choices, 20)}, not {value!r}.")
+
+
+def require_options(given: Iterable[str], *takers: Callable[..., object]) -> None:
+    """Refuse a keyword that none of the functions it is meant for would take."""
+    known = [name for taker in takers for name in inspect.signature(taker).parameters]
+    if unknown := [name for name in given if name not in known]:
+        raise PairmineError(f"There is no option {listing(unknown)}. Check the spelling.")

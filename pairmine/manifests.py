@@ -46,6 +46,9 @@ def read_manifest(path: Address, kind: str, complete: bool = True) -> dict[str, 
     found = manifest.get("pairmine")
     if not found and not folder.exists():
         raise PairmineError(f"{folder} does not exist. Give the path of a {kind}.")
+    if found == "run" and kind in ("model", "pair set"):
+        inside = folder / ("model" if kind == "model" else "pairs")
+        raise PairmineError(f"Expected a {kind}, but {folder} is a whole run. Give {inside}.")
     if found != kind:
         what = f"a {found}" if found else f"not a folder with pairmine's {MANIFEST}"
         raise PairmineError(f"Expected a {kind}, but {folder} is {what}. Check the arguments.")

@@ -68,8 +68,8 @@ def claimed(
     `kind` is the kind of folder that will be written, or None for a single file.
     """
     check_inputs(path, inputs)
-    check_target(path, kind, overwrite)
     with reserved(path) as claim:
+        check_target(path, kind, overwrite)
         yield claim
 
 
@@ -83,7 +83,9 @@ def reserved(path: Address) -> Iterator[Claim]:
     work = work_folder(target)
     try:
         with ExitStack() as stack:
-            stack.callback(_remove_if_empty, work)
+            parents = work.parents if isinstance(work, Path) else ()
+            for made in reversed([work, *(parent for parent in parents if not parent.exists())]):
+                stack.callback(_remove_if_empty, made)
             claim = Claim(target, work, stack.enter_context(locked(work)))
             stack.callback(_claims.reset, _claims.set((*held, claim)))
             settle(target)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import pairmine
-from pairmine.cli.options import Data, Groups, Seed
+from pairmine.cli.options import Data, Groups, Seed, joined
 from pairmine.cli.reading import reading
 from pairmine.cli.shell import Result, command
 
@@ -38,7 +38,7 @@ def compare(
     comparison = pairmine.compare(
         data,
         methods=methods,
-        groups=groups,
+        groups=joined(groups),
         prompts=prompts,
         encoder=encoder,
         sae=sae,

@@ -15,6 +15,7 @@ from pairmine.cli.options import (
     Overwrite,
     Seed,
     TrainSplit,
+    joined,
     output,
     selecting,
     training,
@@ -69,7 +70,7 @@ def run(
     result = pairmine.run(
         data,
         output,
-        groups=groups,
+        groups=joined(groups),
         split=split,
         test_split=test_split,
         embeddings=embeddings,
@@ -149,5 +150,7 @@ def eval_(
     split: Annotated[str | None, Option(help="The split to score, or all. Default: test.")] = None,
 ) -> Result:
     """Score a model overall and by group, beside a plain head."""
-    report = pairmine.evaluate(model, data, groups=groups, split=split, **apply, **find, **read)
+    report = pairmine.evaluate(
+        model, data, groups=joined(groups), split=split, **apply, **find, **read
+    )
     return Result(str(report), report.to_dict())

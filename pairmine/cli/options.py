@@ -9,7 +9,9 @@ Data = Annotated[str, Argument(help="A store, or an embedding file or folder.")]
 Model = Annotated[str, Argument(help="A model folder, written by fit or run.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output of this kind.")]
 Seed = Annotated[int, Option(min=0, help="Seeds all sampling.")]
-Groups = Annotated[str | None, Option(help="Attribute columns to score by, such as a,b.")]
+Groups = Annotated[
+    list[str] | None, Option(metavar="TEXT", help="Attribute columns to score by, such as a,b.")
+]
 TrainSplit = Annotated[str | None, Option(help="The split to learn from, or all. Default: train.")]
 Cluster = Annotated[
     str | None,
@@ -18,6 +20,11 @@ Cluster = Annotated[
     ),
 ]
 AnySplit = Annotated[str | None, Option(help="Only this split. Default: every row.")]
+
+
+def joined(groups: list[str] | None) -> str | None:
+    """`--groups a --groups b` means `--groups a,b`."""
+    return ",".join(groups) if groups else None
 
 
 def output(what: str) -> Any:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from pairmine import progress
-from pairmine.errors import PairmineError
+from pairmine.errors import PairmineError, listing
 
 app = typer.Typer(
     help="Mine the cross-class pairs that a frozen encoder confuses, and unlearn the shortcut "
@@ -22,6 +22,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("pairmine"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None: ...
 
 
 class Result(NamedTuple):
@@ -40,8 +56,13 @@ def command(name: str, **shared: Callable[..., Any]) -> Callable[[Callable[..., 
         groups = {key: inspect.signature(group).parameters for key, group in shared.items()}
 
         @functools.wraps(body)
-        def invoke(as_json: bool, **given: Any) -> None:
+        def invoke(context: typer.Context, as_json: bool, **given: Any) -> None:
             with _one_message(), _progress_bars():
+                if context.args:
+                    raise PairmineError(
+                        f"{listing(context.args)} is one argument too many. Give a file of labels "
+                        "with --labels, an output with -o, and several files to `pairmine import`."
+                    )
                 for key, names in groups.items():
                     given[key] = shared[key](**{name: given.pop(name) for name in names})
                 result = body(**given)
@@ -52,7 +73,7 @@ def command(name: str, **shared: Callable[..., Any]) -> Callable[[Callable[..., 
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own + extra]
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {p.name: p.annotation for p in parameters}
-        return app.command(name)(invoke)
+        return app.command(name, context_settings={"allow_extra_args": True})(invoke)
 
     return register
 
@@ -75,6 +96,7 @@ def _brief(value: Any, most: int = 20) -> str:
 
 
 def _output(
+    context: typer.Context,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None: ...
 

@@ -1,9 +1,10 @@
 """The user's side of a job on a cluster. It holds the options and the result, and no rows."""
 
 import logging
+import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +25,8 @@ NEWS_SECONDS = 0.5
 
 
 def drive(job: Callable[[Workers], R], address: str, device: str, output: Address | None) -> R:
-    with connected(address), ExitStack() as stack, own_errors():
+    # Ray prints its news of dead workers, and stdout is for results.
+    with redirect_stdout(sys.stderr), connected(address), ExitStack() as stack, own_errors():
         roomiest = max(machines(), key=lambda node: node["Resources"].get("memory", 0))
         place = NodeAffinitySchedulingStrategy(roomiest["NodeID"], soft=True)
         # It takes no slot, since it mostly waits. Each new attempt resumes from the records.

@@ -18,8 +18,8 @@ from pairmine.encode.layouts import Listing, list_images
 from pairmine.encode.names import DEFAULT
 from pairmine.encode.pipeline import encode_all
 from pairmine.encode.precision import PRECISIONS
-from pairmine.errors import PairmineError, listing, require_choice
-from pairmine.files.paths import Address, Location, PathLike, locate
+from pairmine.errors import PairmineError, listing, require_choice, require_options
+from pairmine.files.paths import Address, Location, PathLike, locate, locate_all
 from pairmine.files.shelf import Shelf
 from pairmine.manifests import kind_of
 from pairmine.outputs import check_target, reserved
@@ -61,8 +61,8 @@ def embed(
         reading: `layout`, `ratio`, `labels`, `path_column`, `label_column`, `id_column` and
             `split_column`; see `list_images`.
     """
-    given = [images] if isinstance(images, PathLike) else images
-    if remote := [path for path in given if not isinstance(locate(path), Path)]:
+    require_options(reading, list_images)
+    if remote := [path for path in locate_all(images) if not isinstance(path, Path)]:
         raise PairmineError(f"Images are read from a file system. Copy or mount {remote[0]}.")
     target = locate(output).resolve()
 

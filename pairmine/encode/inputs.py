@@ -1,6 +1,7 @@
 """DATA that may be images: encode it if it is, and open it if it is not."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,8 @@ from pairmine.encode.api import embed_listing
 from pairmine.encode.encoder import Encoder, cache_folder, load_encoder, load_recorded, short_digest
 from pairmine.encode.layouts import holds_images, list_images
 from pairmine.errors import PairmineError
-from pairmine.files.paths import PathLike
+from pairmine.files.paths import Address, PathLike, locate
 from pairmine.store import Store, as_store
-from pairmine.store import open as open_store
 
 LISTING = ("layout", "ratio", "labels", "path_column", "label_column", "id_column", "split_column")
 ENCODING = ("model", "image_size", "precision")
@@ -39,7 +39,8 @@ def as_embeddings(
     data: Any,
     *,
     encoder: RecordedEncoder | None = None,
-    keep_at: PathLike | None = None,
+    keep_at: Address | None = None,
+    rehearse: Callable[[Store], object] | None = None,
     split: str | None = None,
     default_split: str = "all",
     device: str = "auto",
@@ -49,7 +50,8 @@ def as_embeddings(
     """`data` as a store. `options` are those of `open` or of `embed`.
 
     Of images, only `split` is encoded. Their embeddings are kept at `keep_at`, or else in the
-    user's cache, so that no later failure costs the encoding.
+    user's cache, so that no later failure costs the encoding. Before that, `rehearse` gets their
+    columns as a store without embeddings.
     """
     given = {name: value for name, value in options.items() if not _is_default(value)}
     if "embedding_column" in given or not ("path_column" in given or holds_images(data)):
@@ -57,6 +59,8 @@ def as_embeddings(
     reading = {name: given.pop(name) for name in LISTING if name in given}
     given.pop("skip_invalid", None)  # broken images are always skipped
     images = list_images(data, **reading).split(split, default_split)
+    if rehearse is not None:
+        rehearse(images.blank_store())
     if encoder is not None:
         given["model"] = encoder.loaded
     if keep_at is None:
@@ -75,8 +79,8 @@ def _is_default(value: Any) -> bool:
 
 def _open(data: Any, options: dict[str, Any]) -> Store:
     if misplaced := [name for name in IMAGES_ONLY if name in options]:
-        if isinstance(data, PathLike) and not Path(data).exists():
+        if isinstance(data, PathLike) and not locate(data).exists():
             raise PairmineError(f"{data} does not exist. Check the path.")
         option = misplaced[0].replace("_", "-")
         raise PairmineError(f"--{option} is for images, but the data is not. Leave it out.")
-    return (open_store if isinstance(data, PathLike) else as_store)(data, **options)
+    return as_store(data, **options)

@@ -42,22 +42,25 @@ def locked(folder: Location) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def _kernel_lock(file: Path) -> Iterator[None]:
-    while True:
-        file.parent.mkdir(parents=True, exist_ok=True)
+    # The last holder deletes the file and its folder, perhaps between any two of these steps.
+    for attempts_left in reversed(range(20)):
         with ExitStack() as stack:
             try:
+                file.parent.mkdir(parents=True, exist_ok=True)
                 handle = stack.enter_context(file.open("ab"))
                 fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # The last holder may have deleted the file after we opened it.
-                if file.stat().st_ino != os.fstat(handle.fileno()).st_ino:
-                    continue
-            except FileNotFoundError:
+                is_current = file.stat().st_ino == os.fstat(handle.fileno()).st_ino
+            except (FileNotFoundError, FileExistsError):
+                if not attempts_left:
+                    raise
                 continue
             except BlockingIOError:
-                raise Busy from None
-            stack.callback(file.unlink, missing_ok=True)
-            yield
-            return
+                break
+            if is_current:
+                stack.callback(file.unlink, missing_ok=True)
+                yield
+                return
+    raise Busy
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -24,14 +24,30 @@ TRANSFERS = 8
 def locate(path: Address) -> Location:
     if isinstance(path, S3Path):
         return path
+    if not isinstance(path, str | os.PathLike):
+        raise PairmineError(
+            f"Expected a path, but got {type(path).__name__} instead. Check the order of the "
+            "arguments. For data in memory, use pairmine.as_store(X, y)."
+        )
     # A `Path` has squeezed an address's two slashes into one.
-    if not (address := re.fullmatch(r"([A-Za-z][A-Za-z0-9+]+):/(.*)", str(path))):
+    if not (address := re.fullmatch(r"([A-Za-z][A-Za-z0-9+]+):/(.*)", os.fspath(path))):
         return Path(path)
     if address[1].lower() != "s3":
         raise PairmineError(
             f"pairmine cannot reach {address[1]}:// addresses. Use a local path or s3://."
         )
     return S3Path.parse(address[2])
+
+
+def is_paths(data: object) -> bool:
+    """Whether `data` is a path or a list of them, and so not the data itself."""
+    items = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(item, Address) for item in items)
+
+
+def locate_all(paths: Any) -> list[Location]:
+    several = isinstance(paths, Sequence | Iterator) and not isinstance(paths, str)
+    return [locate(path) for path in (paths if several else [paths])]
 
 
 def is_within(inner: Location, outer: Location) -> bool:

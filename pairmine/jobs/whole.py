@@ -1,28 +1,30 @@
 """The whole job: mine, fit, score and report."""
 
 import json
+import re
 from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.resources import as_file, files
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pairmine.encode import Embedded
+from pairmine.encode.api import embed_listing
 from pairmine.encode.inputs import RecordedEncoder, as_embeddings
-from pairmine.encode.layouts import holds_images
-from pairmine.errors import PairmineError
+from pairmine.encode.layouts import holds_images, list_images
+from pairmine.errors import PairmineError, require_options
 from pairmine.eval import Report, evaluate
-from pairmine.files.paths import Location, PathLike, is_within, locate
+from pairmine.files.paths import Address, Location, PathLike, is_within, locate
 from pairmine.manifests import write_manifest
 from pairmine.mining import Pairs, mine_pairs
-from pairmine.mining.request import training_rows
+from pairmine.mining.request import check_options, training_rows
 from pairmine.outputs import claimed, staged
 from pairmine.projection import Debiaser
-from pairmine.projection.problem import MINING_OPTIONS
 from pairmine.projection.validation import overlap, validation_rows
 from pairmine.report import PAGE_FILE, Page
-from pairmine.store import Store
+from pairmine.store import Store, as_store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.sorting import group_by
 
@@ -78,44 +80,42 @@ def run(
     Images are encoded first. Their store is kept at `embeddings`, by default beside `output` as
     OUTPUT.embeddings, and is reused by the next run whatever becomes of this one.
     """
-    with nullcontext() if output is None else claimed(output, "run", overwrite):
-        fitting = {name: options.pop(name) for name in Debiaser().get_params() if name in options}
-        model = Debiaser(random_state=seed, **fitting)
-        keep_at = _embeddings_path(embeddings, output)
-        whole = as_embeddings(
-            data, keep_at=keep_at, device=model.device, overwrite=overwrite, **options
-        )
-        train, test, notes = _train_and_test(whole, split, test_split, seed)
-        if groups is None and isinstance(whole, Embedded):
-            groups = whole.groups
-        if holds_images(val):
-            encoder = RecordedEncoder(whole.encoder)
-            val = as_embeddings(val, encoder=encoder, default_split="val", device=model.device)
-        # Mistakes that would spoil the scoring should cost no training time.
-        attributes = attribute_columns(groups, whole, test)
-        test.labels_among(train.classes)
+    if "random_state" in options:
+        raise PairmineError("run takes its seed as seed=, not random_state=.")
+    require_options(options, Debiaser, as_store, list_images, embed_listing)
+    fitting = {name: options.pop(name) for name in Debiaser().get_params() if name in options}
+    model = Debiaser(random_state=seed, **fitting)
+    mining = model._settings().mining
+    check_options(**mining)
 
-        pairs = mine_pairs(
-            train, seed=seed, **{name: getattr(model, name) for name in MINING_OPTIONS}
+    def divide(whole: Store) -> tuple[Store, Store, dict[str, Any], list[str]]:
+        """It also runs before images are encoded, so that a mistake here costs no time."""
+        train, test, notes = _train_and_test(whole, split, test_split, seed)
+        published = whole.groups if isinstance(whole, Embedded) else None
+        test.labels_among(train.classes)
+        return (
+            train,
+            test,
+            attribute_columns(published if groups is None else groups, whole, test),
+            notes,
         )
-        val = None if val is None else validation_rows(val, whole)
-        if val is not None and overlap(val, test):
-            raise PairmineError(
-                "The validation and test rows overlap. Check --val and --test-split."
-            )
+
+    with nullcontext() if output is None else claimed(output, "run", overwrite):
+        options |= {"keep_at": _embeddings_path(embeddings, output), "overwrite": overwrite}
+        whole = as_embeddings(data, rehearse=divide, device=model.device, **options)
+        train, test, attributes, notes = divide(whole)
+        if val is not None:
+            val = _validation_rows(val, whole, test, model.device)
+        pairs = mine_pairs(train, **mining)
         model.fit(train, pairs=pairs, val=val, val_groups=val_groups)
         report = evaluate(model, test, groups=attributes)
         report.notes.extend(notes)
         page = Page(train, pairs, model, report)
+        result = Run(pairs, model, report, page, None if output is None else locate(output))
         if output is not None:
             with staged(output, "run", overwrite) as folder:
-                pairs.save(folder / "pairs")
-                model.save(folder / "model")
-                scores = json.dumps(report.to_dict(), indent=1, default=str)
-                (folder / "scores.json").write_text(scores, encoding="utf-8")
-                page.write_into(folder)
-                write_manifest(folder, "run", {"train_rows": len(train), "test_rows": len(test)})
-        return Run(pairs, model, report, page, None if output is None else locate(output))
+                _write(result, folder, {"train_rows": len(train), "test_rows": len(test)})
+    return result
 
 
 def demo(output: PathLike | None = None, *, overwrite: bool = False) -> Run:
@@ -124,13 +124,32 @@ def demo(output: PathLike | None = None, *, overwrite: bool = False) -> Run:
         return run(sample, output, groups="background", overwrite=overwrite)
 
 
-def _embeddings_path(embeddings: PathLike | None, output: PathLike | None) -> PathLike | None:
+def _write(result: Run, folder: Path, counts: dict[str, int]) -> None:
+    result.pairs.save(folder / "pairs")
+    result.model.save(folder / "model")
+    scores = json.dumps(result.report.to_dict(), indent=1, default=str)
+    (folder / "scores.json").write_text(scores, encoding="utf-8")
+    result.page.write_into(folder)
+    write_manifest(folder, "run", counts)
+
+
+def _validation_rows(val: Any, whole: Store, test: Store, device: str) -> Store:
+    if holds_images(val):
+        encoder = RecordedEncoder(whole.encoder)
+        val = as_embeddings(val, encoder=encoder, default_split="val", device=device)
+    rows = validation_rows(val, whole)
+    if overlap(rows, test):
+        raise PairmineError("The validation and test rows overlap. Check --val and --test-split.")
+    return rows
+
+
+def _embeddings_path(embeddings: PathLike | None, output: PathLike | None) -> Address | None:
     if output is None:
         return embeddings
     folder = locate(output).resolve()
     if embeddings is not None and is_within(locate(embeddings), folder):
         raise PairmineError("The output is replaced whole, so --embeddings must lie outside it.")
-    return embeddings or f"{folder}.embeddings"
+    return embeddings or folder.with_name(f"{folder.name}.embeddings")
 
 
 def _train_and_test(
@@ -148,7 +167,7 @@ def _train_and_test(
     try:
         test = whole.split(test_split or "test").labelled()
     except PairmineError as error:
-        raise PairmineError(str(error).replace("--split", "--test-split")) from error
+        raise PairmineError(re.sub(r"--split(?!-)", "--test-split", str(error))) from error
     if overlap(test, train):
         raise PairmineError("The training and test rows overlap. Check --split and --test-split.")
     return train, test, []

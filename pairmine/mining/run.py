@@ -55,6 +55,15 @@ def _mine(store: Store, request: Request, miner: Miner) -> Pairs:
         notes.append(nothing_selected(selection.push_above, highest))
     elif len(push) < (selection.push_pairs or 0):
         notes.append(f"There are only {len(push):,} cross-class pairs, so all were selected.")
+    elif len(push) > cross_pairs(store.labels) / 2 and selection.push_above is not None:
+        notes.append(
+            f"{len(push) / cross_pairs(store.labels):.0%} of all cross-class pairs are above "
+            f"{selection.push_above}, which is no selection. Raise --push-above, or leave it out."
+        )
+    if len(store.classes) > len(store) / 2 > 10:
+        notes.append("Most rows have a label of their own, as ids do. Check --label-column.")
+    elif quota and not len(pull.edges) and request.pull_below is not None:
+        notes.append(f"No pull pair is below {pull_below}. Raise --pull-below, or leave it out.")
     if pull.over_quota or 0 < len(push) < len(store.classes):
         notes.append(f"Pull pairs were capped at {quota:,} per class (push pairs / classes).")
     if pull.gave_up:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import PairmineError
-from pairmine.files.paths import Address
+from pairmine.files.paths import Address, is_paths
 from pairmine.store import sources
 from pairmine.store.batches import Batch, columns_of
 from pairmine.store.checking import Checker
@@ -37,7 +37,12 @@ def as_store(
     are those of `open`.
     """
     columns = Columns(embedding_column, label_column, id_column, split_column)
-    if isinstance(X, Address):
+    if isinstance(y, str):
+        raise PairmineError(
+            f"y is the labels themselves, not {y!r}. Name a column with label_column=, or a file "
+            "with labels=."
+        )
+    if is_paths(X):
         names: dict[str, Any] = {f"{role}_column": name for role, name in vars(columns).items()}
         X = sources.open(X, labels=labels, skip_invalid=skip_invalid, **names)
     elif labels is not None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pairmine.files.mapping import local_copy
-from pairmine.files.paths import Address, Location, locate
+from pairmine.files.paths import Address, Location, locate, locate_all
 from pairmine.files.swaps import whole_version
 from pairmine.manifests import kind_of
 from pairmine.store import readers
@@ -56,7 +56,8 @@ def find_inputs(
     data: Address | Sequence[Address], labels: Address | None, **options: Any
 ) -> Iterator[Inputs]:
     """Other files on S3 are downloaded for the length of the block. See `find_sources`."""
-    given, side = _locations(data), _locations(labels or [])
+    given = [whole_version(path) for path in locate_all(data)]
+    side = [] if labels is None else [locate(labels)]
     with ExitStack() as stack:
         scratch = Path()
         if not all(isinstance(path, Path) for path in given + side):
@@ -69,7 +70,3 @@ def find_inputs(
             sources = find_sources(paths, ignore=ignore, **options)
         read = (*given, *side, *(source.path for source in sources))
         yield Inputs(given, sources, next(iter(ignore), None), tuple(p.resolve() for p in read))
-
-
-def _locations(data: Address | Sequence[Address]) -> list[Location]:
-    return [whole_version(locate(path)) for path in ([data] if isinstance(data, Address) else data)]

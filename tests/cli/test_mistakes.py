@@ -78,6 +78,14 @@ def call(line):
         ("transform store model -o out.npy", "Expected a model", "Check the arguments"),
         ("fit pairs -o out", "is a pair set", "Check the arguments"),
         ("run y.npy --labels X.npy -o out", "shape (120, 48)", "swap the two files"),
+        ("run X.npy y.npy -o out", "'y.npy' is one argument too many", "--labels"),
+        ("eval model data.parquet --groups plcae --groups place", "no column 'plcae'", "'place'"),
+        ("run unsplit.parquet -o out --test-split x", "no split column", " --split-column"),
+        # Refused before any encoder is loaded
+        ("run photos -o out --model absent --method best", "not 'best'", "'paper'"),
+        ("run photos -o out --model absent --engine fast", "not 'fast'", "'exact'"),
+        ("run photos -o out --model absent --push-above 90", "is a cosine", "[-1, 1]"),
+        ("run photos -o out --model absent", "too few rows", "Use fit"),
         # Data that does not go with the model or the pairs
         ("predict model narrow.parquet -o out.parquet", "these have 20", "same encoder"),
         ("transform model narrow.parquet -o out.npy", "these have 20", "same encoder"),
@@ -140,6 +148,14 @@ def test_a_misspelt_name_gets_the_right_one(line, suggestion):
     [
         (lambda: pairmine.mine_pairs(Y, X), r"shape \(120,\).*one row for each"),
         (lambda: pairmine.mine_pairs(X, Y[:5]), "5 labels.*one label for each"),
+        (lambda: pairmine.open(X), "got ndarray.*as_store"),
+        (lambda: pairmine.open("X.npy", labels=Y), "got ndarray.*as_store"),
+        (lambda: pairmine.run(X, Y), "got ndarray.*as_store"),
+        (lambda: pairmine.mine_pairs("data.parquet", "label"), "not 'label'.*label_column="),
+        (lambda: pairmine.mine_pairs(X, Y, neighbours=2), "no option 'neighbours'"),
+        (lambda: pairmine.mine_pairs(X, Y, seed=None), "seed must be a whole number"),
+        (lambda: pairmine.run("data.parquet", group="place"), "no option 'group'"),
+        (lambda: pairmine.run("data.parquet", random_state=1), "seed="),
         (lambda: pairmine.Debiaser().fit("photos"), "images, not embeddings.*pairmine embed"),
         (lambda: pairmine.evaluate("model", X, Y, groups=[PLACE, PLACE]), "2 values.*dict"),
         (lambda: pairmine.evaluate("model", X[:, :20], Y), "these have 20.*same encoder"),
@@ -148,6 +164,19 @@ def test_a_misspelt_name_gets_the_right_one(line, suggestion):
 def test_in_python(mistake, message):
     with pytest.raises(pairmine.PairmineError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"push_above": 0.9999}, "Lower --push-above"),
+        ({"push_above": 0}, "Raise --push-above"),
+        ({"pull_below": -0.9}, "Raise --pull-below"),
+    ],
+)
+def test_a_threshold_that_selects_nothing_or_everything_draws_advice(options, advice):
+    assert str(pairmine.mine_pairs(X, Y, **options)).count(advice) == 1
+    assert "--pu" not in str(pairmine.mine_pairs(X, Y))
 
 
 def test_a_continuous_attribute_draws_a_warning():

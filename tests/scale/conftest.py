@@ -3,6 +3,7 @@ import shutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from encode.conftest import clip, draw, own_cache  # noqa: F401
 from planted import clustered
 
 from benchmarks import loopback
@@ -24,11 +25,13 @@ def data(here):
 def s3_server():
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS (`weed`, from conda-forge's seaweedfs) is not installed")
-    with loopback.s3_server("tests") as endpoint:
-        yield endpoint
+    with loopback.s3_server("tests") as environment:
+        yield environment
 
 
 @pytest.fixture
-def s3(s3_server, tmp_path):
+def s3(s3_server, tmp_path, monkeypatch):
     """An empty place on the server."""
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
     return f"s3://tests/{tmp_path.name}"

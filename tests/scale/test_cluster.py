@@ -16,7 +16,7 @@ from planted import clustered
 
 import pairmine
 from benchmarks import loopback
-from benchmarks.mining.scale import peak_memory
+from benchmarks.meter import watching
 from pairmine import Pairs, mine_pairs
 from pairmine.store.batches import Batch
 from pairmine.store.shards import write_store
@@ -53,7 +53,7 @@ def make_store(path, rows, width=24):
     return X, y
 
 
-def processes(title, cluster):
+def processes(title):
     found = []
     for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -86,8 +86,9 @@ def test_the_drivers_memory_does_not_grow_and_the_index_is_in_parts(cluster):
     for rows in (10_000, 400_000):
         X, y = make_store(f"store{rows}", rows)
         driver = start(f"mine store{rows} -o out{rows} --engine faiss", cluster.address)
-        peaks.append(peak_memory(driver))
-        assert finish(driver)["engine"] == "faiss"
+        with watching(driver.pid) as usage:
+            assert finish(driver)["engine"] == "faiss"
+        peaks.append(usage.peak_gb * 2**30)
     assert peaks[1] - peaks[0] < 12 * rows  # not even one copy of the push pairs
     assert len(list(Path("store400000/index").glob("*/*.safetensors"))) > 2
     assert_same("out400000", mine_pairs(X, y, engine="faiss"))
@@ -97,12 +98,12 @@ def test_a_killed_worker_planner_and_machine_change_nothing(cluster):
     X, y = make_store("store", 80_000)
     driver = start("mine store -o out --engine exact", cluster.address)
     wait_for_tiles(driver, 8)
-    workers = processes("ray::Worker", cluster)
+    workers = processes("ray::Worker")
     assert len(workers) == 2
     os.kill(workers[0], signal.SIGKILL)
     wait_for_tiles(driver, 8)
-    assert workers[1] in processes("ray::Worker", cluster)
-    os.kill(*processes("ray::Planner", cluster), signal.SIGKILL)
+    assert workers[1] in processes("ray::Worker")
+    os.kill(*processes("ray::Planner"), signal.SIGKILL)
     wait_for_tiles(driver, 8)
     cluster.remove_node(*cluster.worker_nodes, allow_graceful=False)
     try:
@@ -122,7 +123,9 @@ def test_a_store_and_its_pairs_on_s3(cluster, s3):
 def test_images(cluster, s3, clip, draw):
     draw(Path("images"), *(f"{colour}/{k}.png" for colour in ("red", "blue") for k in range(30)))
     Path("images/red/3.png").write_bytes(b"not a picture")
-    driver = start(f"embed images -o {s3}/store --model {clip} --precision float32", cluster.address)
+    driver = start(
+        f"embed images -o {s3}/store --model {clip} --precision float32", cluster.address
+    )
     result = finish(driver)
     assert (result["rows"], result["encoded_now"], len(result["skipped"])) == (59, 59, 1)
     there, here = pairmine.open(f"{s3}/store"), pairmine.embed("images", "store", model=clip)

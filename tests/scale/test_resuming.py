@@ -76,7 +76,7 @@ def test_damaged_records_are_computed_again(data):
 
 def test_tiles_of_another_plan_are_not_reused(data, monkeypatch):
     """As when a run moves to a processor that rounds otherwise, and so makes other cells."""
-    with interrupted(after=9):
+    with interrupted(after=7):
         mine_pairs(*data, output="out", engine="faiss")
     monkeypatch.setattr(index, "TRAINING_ROUNDS", 1)
     assert same(mine_pairs(*data, output="out", engine="faiss"), mine_pairs(*data, engine="faiss"))
@@ -84,8 +84,8 @@ def test_tiles_of_another_plan_are_not_reused(data, monkeypatch):
 
 def test_run_resumes_its_mining(data):
     with interrupted(after=4):
-        pairmine.run("data.parquet", "out", steps=5)
-    assert "reused its 4 tiles" in str(pairmine.run("data.parquet", "out", steps=5).pairs)
+        pairmine.run("data.parquet", "out", method="linear")
+    assert "reused its 4 tiles" in str(pairmine.run("data.parquet", "out", method="linear").pairs)
 
 
 def test_the_pairs_do_not_depend_on_the_number_of_cores():
@@ -100,33 +100,24 @@ def test_the_pairs_do_not_depend_on_the_number_of_cores():
     assert results[0].recall.estimate < 1 and same(*results)
 
 
-def test_a_tile_needs_only_some_parts_of_the_index(monkeypatch):
-    X, y = clustered(60_000, width=16, clusters=400)
+def test_the_index_stays_in_files_and_a_tile_reads_a_minority_of_it(monkeypatch):
+    X, y = clustered(40_000, width=16, clusters=400)
+    monkeypatch.setattr(codes, "tile_rows", lambda rows: 1000)
     whole = mine_pairs(X, y, engine="faiss")
     monkeypatch.setattr(codes, "FEWEST_IN_A_PART", 1)
-    monkeypatch.setattr(codes, "tile_rows", lambda rows: 1000)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    parts, used = set(), []
-    read, search, tile = FileArray.__array__, ivf.Search._search, tiles.pairs_above
+    real, read = tiles.pairs_above, []
 
-    def watched_read(array, *args, **options):
-        parts.add(array.file)
-        return read(array, *args, **options)
+    def watched(job, rows, comparisons, *options):
+        comparisons = list(comparisons)
+        if comparisons and hasattr(job.screen, "codes"):
+            parts = job.screen.codes.chunks
+            assert all(isinstance(part, FileArray) and len(part) < 5000 for part in parts)
+            read.append(len(np.unique(np.concatenate([rows, *(b for b, _ in comparisons)]))))
+        return real(job, rows, comparisons, *options)
 
-    def watched_tile(*args):
-        parts.clear()
-        result = tile(*args)
-        used.append(frozenset(parts))
-        return result
-
-    def watched_search(self):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(tiles, "pairs_above", watched_tile)
-            return search(self)
-
-    monkeypatch.setattr(FileArray, "__array__", watched_read)
-    monkeypatch.setattr(ivf.Search, "_search", watched_search)
-    monkeypatch.setattr(ivf, "tile_rows", lambda rows: 1000)
-    parted = mine_pairs(X, y, engine="faiss", output="out")
-    assert len(frozenset().union(*used)) == 15 and np.mean([*map(len, used)]) < 10
-    assert len(pair_set(parted.push) & pair_set(whole.push)) > 0.99 * len(whole.push)
+    monkeypatch.setattr(tiles, "pairs_above", watched)
+    assert same(mine_pairs(X, y, engine="faiss", output="out"), whole)
+    monkeypatch.setattr(ivf, "tile_rows", lambda rows: 200)
+    read.clear()
+    mine_pairs(X, y, engine="faiss", output="finer")
+    assert np.mean(read) < len(X) / 2

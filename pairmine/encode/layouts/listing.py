@@ -41,8 +41,10 @@ class Listing:
 
     def split(self, name: str | None, default: str = "all") -> "Listing":
         """The rows that `Store.split` would choose."""
-        blank = Store(Vectors([np.empty((len(self.table), 0))]), self.table)
-        return replace(self, table=self.table.take(blank.split(name, default).rows))
+        return replace(self, table=self.table.take(self.blank_store().split(name, default).rows))
+
+    def blank_store(self) -> Store:
+        return Store(Vectors([np.empty((len(self.table), 0))]), self.table, known_digest="blank")
 
 
 def of_files(
