@@ -1,5 +1,7 @@
 """Where the arithmetic runs. torch is imported late, since commands on files alone need none."""
 
+import atexit
+import gc
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -82,6 +84,12 @@ def use_one_core() -> None:
     # Reading first runs torch's lazy set-up for this thread, which would undo the setting later.
     torch.get_num_threads()
     torch.set_num_threads(1)
+
+
+def spare_the_collector() -> None:
+    """For pairmine's own processes. Sweeping the libraries' objects is a quarter of a start-up."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 def spans(total: int, size: int) -> list[slice]:

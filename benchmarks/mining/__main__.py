@@ -8,16 +8,13 @@
 
 import argparse
 import json
-import platform
 from collections.abc import Iterator
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 
-import threadpoolctl
-import torch
-
 import pairmine
+from benchmarks.meter import machine
 from benchmarks.mining import brute, indexes, tables
 from benchmarks.mining.cases import GROUPS, OURS, Case
 from benchmarks.mining.data import Source
@@ -41,15 +38,6 @@ def ours(work: Work, case: Case, engine: str) -> Iterator[Result]:
     info = pairs.info
     setting = f"{info['engine']}, {len(i):,} pairs, scanned {info['share_scanned']:.1%}"
     yield Result(f"pairmine {engine}", seconds, work.recall_of(i, j, floor), peak, setting)
-
-
-def machine() -> dict:
-    kernels = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
-    return {
-        "processor": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
-        "threads": torch.get_num_threads(),
-        "blas": [f"{k['prefix']} {k['version']} {k.get('architecture')}" for k in kernels],
-    }
 
 
 def main() -> None:

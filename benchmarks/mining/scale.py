@@ -24,6 +24,13 @@ def command(*words: object) -> None:
     print(f"== {words[0]}: {usage.seconds:.1f} s, {usage.peak_gb:.2f} GB\n", flush=True)
 
 
+def make_store(data: Path, store: Path, rows: int, width: int) -> None:
+    """Synthetic float16 rows of two classes, modelled on `data`, unless the store exists."""
+    if not store.exists():
+        batches = Source(data).batches(rows, width)
+        write_store((Batch(X, pa.table({"label": y % 2})) for X, y in batches), store)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -36,9 +43,7 @@ def main() -> None:
     parser.add_argument("--whole-job", action="store_true", help="also fit, transform and eval")
     args = parser.parse_args()
     store, memory = args.store, ("--memory", args.memory)
-    if not store.exists():
-        batches = Source(args.data).batches(args.rows, args.width)
-        write_store((Batch(X, pa.table({"label": y % 2})) for X, y in batches), store)
+    make_store(args.data, store, args.rows, args.width)
     shutil.rmtree(store / "index", ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=store.parent) as name:
         out = Path(name)

@@ -2,7 +2,9 @@
 
 from pairmine.cli import compare, data, images, mining, models  # noqa: F401  (they add commands)
 from pairmine.cli.shell import app
+from pairmine.devices import spare_the_collector
 
 
 def main() -> None:
+    spare_the_collector()
     app(prog_name="pairmine")

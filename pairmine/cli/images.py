@@ -53,7 +53,7 @@ def encoding(
 
 def applying(
     prompts: Annotated[
-        Path | None, Option(help="Class prompts, to classify by the paper's cosine rule.")
+        str | None, Option(help="Class prompts or a prompt set, for the paper's cosine rule.")
     ] = None,
     encoder: Annotated[
         str | None, Option(help="The encoder for images and prompts. Default: the recorded one.")

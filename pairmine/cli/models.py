@@ -117,8 +117,7 @@ def transform(
     overwrite: Overwrite = False,
 ) -> Result:
     """Write the embeddings after W, for use with any classifier."""
-    debiaser, store = pairmine.Debiaser.load(model), pairmine.open(data, **read)
-    written = pairmine.transform(debiaser, store, output, split=split, overwrite=overwrite)
+    written = pairmine.transform(model, data, output, split=split, overwrite=overwrite, **read)
     return Result(f"Wrote the embeddings after W to {written}.", {"output": written})
 
 

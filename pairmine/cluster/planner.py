@@ -11,6 +11,7 @@ import ray
 
 from pairmine import progress
 from pairmine.cluster.workers import hired, machines, settle_in
+from pairmine.devices import spare_the_collector
 from pairmine.runner import Workers
 
 R = TypeVar("R")
@@ -20,6 +21,7 @@ class Planner:
     def __init__(self) -> None:
         self._messages: SimpleQueue[logging.LogRecord] = SimpleQueue()
         self._bars = progress.Recorder()
+        spare_the_collector()
         logging.getLogger("pairmine").addHandler(QueueHandler(self._messages))
 
     def run(self, job: Callable[[Workers], R], device: str, folder: Path, mark: Path | None) -> R:

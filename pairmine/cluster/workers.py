@@ -13,7 +13,7 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from ray.util import ActorPool
 
-from pairmine.devices import use_one_core
+from pairmine.devices import spare_the_collector, use_one_core
 from pairmine.errors import PairmineError
 from pairmine.files.arrays import FileArray
 from pairmine.files.paths import remove
@@ -36,6 +36,7 @@ class Worker:
     def __init__(self) -> None:
         self._stage: tuple[Any, Callable[[Any], Any]] | None = None
         FileArray.downloads = _downloads()
+        spare_the_collector()
 
     def prepare(self, folder: Path, mark: Path | None) -> None:
         settle_in(folder, mark)

@@ -10,13 +10,13 @@ from pairmine.encode.inputs import RecordedEncoder, as_embeddings
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError
 from pairmine.eval.cosine import CosineRule
-from pairmine.files.paths import PathLike, locate
+from pairmine.files.paths import PathLike, is_paths, locate, locate_all
 from pairmine.outputs import check_inputs, check_target, staged
-from pairmine.projection import Debiaser, as_debiaser
+from pairmine.projection.applying import apply, as_model, suited_vectors
 
 
 def predict(
-    model: Debiaser | PathLike,
+    model: Any,
     data: Any,
     output: PathLike,
     *,
@@ -36,21 +36,18 @@ def predict(
             f"Predictions are written as Parquet, so {output} must end in .parquet."
         )
     check_target(output, None, overwrite)
-    check_inputs(output, [data] if isinstance(data, PathLike) else [])
-    debiaser = as_debiaser(model)
-    classifier, recorded = (
-        debiaser.model_.classifier,
-        RecordedEncoder(debiaser.info_["encoder"], encoder),
-    )
+    check_inputs(output, locate_all(data) if is_paths(data) else [])
+    fitted = as_model(model)
+    classifier, recorded = fitted.classifier, RecordedEncoder(fitted.info["encoder"], encoder)
     if prompts is not None:
-        classifier = CosineRule.of(debiaser, prompts, recorded).projected
+        classifier = CosineRule.of(fitted, prompts, recorded).projected
     store = as_embeddings(data, encoder=recorded, split=split, **options).split(split)
-    classes, ids = pa.array(debiaser.classes_), store.ids
+    classes, ids = pa.array(fitted.classes), store.ids
 
     def best(unit: torch.Tensor) -> torch.Tensor:
         return torch.column_stack(classifier.logits(unit).softmax(dim=1).max(dim=1))
 
-    probabilities, places = debiaser.apply(store, best).T
+    probabilities, places = apply(suited_vectors(fitted, store), best).T
     with staged(output, None, overwrite, store.inputs) as file:
         table = {
             "id": ids,

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from pairmine.errors import PairmineError
+from pairmine.errors import PairmineError, require_options
 from pairmine.files.paths import Location, PathLike, is_within, locate
 from pairmine.outputs import check_inputs, staged
-from pairmine.projection import Debiaser, as_debiaser
+from pairmine.projection.applying import as_model, stream, suited_vectors
 from pairmine.projection.trainer import project
 from pairmine.store import as_store
 from pairmine.store.batches import Batch, columns_of
@@ -25,32 +25,35 @@ log = logging.getLogger("pairmine")
 
 
 def transform(
-    model: Debiaser | PathLike,
+    model: Any,
     data: Any,
     output: PathLike,
     *,
     split: str | None = None,
     overwrite: bool = False,
+    **reading: Any,
 ) -> Location:
     """Write the projected rows of `data` to `output`, and return that path.
 
     A path ending in .npy gets the matrix alone. One ending in .parquet, or else a store, also gets
-    all the other columns. Float16 rows stay float16; others become float32.
+    all the other columns. Float16 rows stay float16; others become float32. `model` is a
+    fitted `Debiaser` or its path, and `reading` the options of `open`.
     """
     target = locate(output)
     suffix = target.suffix.lower()
     if suffix in READERS and suffix not in (".npy", ".parquet"):
         raise PairmineError(f"Cannot write {suffix}. Name a .parquet or .npy file, or a folder.")
-    debiaser, store = as_debiaser(model), as_store(data).split(split)
+    require_options(reading, as_store)
+    fitted, store = as_model(model), as_store(data, **reading).split(split)
     check_inputs(target, store.inputs)
-    W = debiaser.model_.classifier.W
+    W, vectors = fitted.classifier.W, suited_vectors(fitted, store)
     precision = torch.float16 if store.vectors.dtype == np.float16 else torch.float32
     table, is_part = store.table(), len(store) < store.vectors.starts[-1]
     if is_part:  # the input's row numbers stand in for ids, so the rows stay traceable
         table = pa.table({"id": store.ids} | columns_of(table))
     batches = (
         Batch(z.numpy(), table[span])
-        for span, z in debiaser.stream(store, lambda unit: project(unit, W).to(precision))
+        for span, z in stream(vectors, lambda unit: project(unit, W).to(precision))
     )
     if suffix not in READERS:
         write_store(batches, target, overwrite=overwrite)

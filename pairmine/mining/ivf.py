@@ -1,5 +1,6 @@
 """The `faiss` engine: tune the probes on one sample, search, and audit on another."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -111,7 +112,8 @@ class Search:
         rows, per_row = len(self._rows), self._work / len(self._rows) + 1
         probes_per_row = 1 + 2 * per_row * len(self.prober.blocks) / rows
         most = min(2 * tile_rows(rows), TILE_PROBES / probes_per_row, TILE_COMPARISONS / per_row)
-        return spans(rows, max(1, int(most)))
+        count = 4 * math.ceil(rows / most / 4)  # so that a few cores get as many each
+        return spans(rows, -(-rows // count))
 
     def _pilot(self, about: float) -> Edges:
         wanted = TUNING_MISSES / self.allowed

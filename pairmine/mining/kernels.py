@@ -19,7 +19,7 @@ CODE_LIMIT = 90
 # Nanoseconds of one core: a float32 multiplication in a product, and comparing a score.
 FLOAT_MULTIPLY = 0.022
 SELECT = 0.3
-WORTH_PACKING = 1 << 24  # multiplications
+WORTH_PACKING = 1 << 26  # multiplications
 PAD = 64
 RESCORE_PAIRS = 1 << 13
 

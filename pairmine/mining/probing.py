@@ -26,7 +26,7 @@ from pairmine.store.sorting import group_by, run_starts
 NEAREST_FIRST = np.array([-1.0, 1.0, 0.0, 0.0, 0.0])
 FEWEST_TO_FIT = 50
 PROBE_BATCH = 8192
-PRODUCT_OVERHEAD = 1 << 15  # comparisons that take as long as setting up a product
+PRODUCT_OVERHEAD = 1 << 16  # comparisons that take as long as setting up a product
 
 
 @dataclass(frozen=True)

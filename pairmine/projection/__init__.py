@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pairmine.projection.debiaser import Debiaser, as_debiaser
+    from pairmine.projection.debiaser import Debiaser
 
-__all__ = ["Debiaser", "as_debiaser"]
+__all__ = ["Debiaser"]
 
 
 def __getattr__(name: str) -> Any:

@@ -27,7 +27,10 @@ def find_model(model: Any) -> Model | None:
 
 def as_model(model: Any) -> Model:
     if (found := find_model(model)) is None:
-        raise PairmineError(f"{model!r} is not a fitted Debiaser. Fit one, or give a model's path.")
+        raise PairmineError(
+            f"Expected a fitted Debiaser or its path, but got {type(model).__name__}. "
+            "Call fit first, and check the order of the arguments."
+        )
     return found
 
 

@@ -1,7 +1,6 @@
 """`Debiaser`, the scikit-learn estimator."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pairmine.errors import require_choice
-from pairmine.files.paths import PathLike
+from pairmine.files.paths import Address, PathLike, is_paths
 from pairmine.mining import Pairs
 from pairmine.mining.request import training_rows
 from pairmine.projection import applying
@@ -118,7 +117,7 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
             whole = as_store(matrix, y, skip_invalid=_is_counts(matrix))
             store = training_rows(whole, split)
             classes = classes[np.isin(classes, store.classes)]
-        if isinstance(pairs, str | Path):
+        if isinstance(pairs, Address):
             pairs = Pairs.load(pairs)
         validation = Validation.of(val, val_groups, whole, store)
         self.model_ = fit_model(store, classes, self.method, settings, pairs, validation)
@@ -145,12 +144,6 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
     def apply(self, X: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
         """`function(unit rows)` for all of X, with one result for each row."""
         return applying.apply(self._vectors(X), function)
-
-    def stream(
-        self, X: Any, function: Callable[[torch.Tensor], Any]
-    ) -> Iterator[tuple[slice, Any]]:
-        """Each batch's span and `function(unit rows)`."""
-        return applying.stream(self._vectors(X), function)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         check_is_fitted(self)
@@ -210,16 +203,10 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         return applying.suited_vectors(self.model_, as_store(X))
 
 
-def as_debiaser(model: Any) -> Any:
-    """Load the model if it is given as a path."""
-    return Debiaser.load(model) if isinstance(model, str | Path) else model
-
-
 def _is_ours(X: Any) -> bool:
     """Whether X is something that scikit-learn's validation cannot read, or would copy whole."""
-    return isinstance(
-        X, Store | str | Path | pa.Array | pa.ChunkedArray | torch.Tensor
-    ) or is_table(X)
+    is_matrix = isinstance(X, Store | pa.Array | pa.ChunkedArray | torch.Tensor)
+    return is_matrix or is_paths(X) or is_table(X)
 
 
 def _is_counts(matrix: np.ndarray) -> bool:

@@ -10,7 +10,7 @@ from pairmine.errors import PairmineError
 from pairmine.mining import Pairs, mine_pairs
 from pairmine.mining.edges import Edges
 from pairmine.mining.pairs import to_table
-from pairmine.mining.selection import nothing_selected
+from pairmine.mining.selection import Selection, nothing_selected
 from pairmine.projection import auto, paper
 from pairmine.projection.head import PLAIN_C, head_rows
 from pairmine.projection.label_errors import near_identical
@@ -35,6 +35,11 @@ def fit_model(
         plain = plain_classifier(store, PLAIN_C, settings.device)
         candidates = _linear(store, plain, settings)
     else:
+        counts = settings.push_pairs, settings.push_above, settings.neighbors
+        if pairs and Selection(*counts) not in (Selection(), Selection(**pairs.info["selection"])):
+            notes.append(
+                "The given pairs were used, and the selection ignored. Leave out one or the other."
+            )
         pairs = pairs or mine_pairs(store, **settings.mining)
         push, pull = pairs.edges(store)
         if not len(push):

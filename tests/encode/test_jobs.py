@@ -46,8 +46,8 @@ def test_commands_from_images_to_predictions(tmp_path, colours, draw, clip):
 
 
 def test_embeddings_outlive_a_failed_run(tmp_path, colours, clip):
-    with pytest.raises(PairmineError, match="no column 'typo'"):
-        pairmine.run(colours, tmp_path / "out", model=clip, method="linear", groups="typo")
+    with pytest.raises(PairmineError, match="nothing to train on"):
+        pairmine.run(colours, tmp_path / "out", model=clip, push_above=1)
     result = pairmine.run(colours, tmp_path / "out", model=clip, method="linear")
     assert result.model.info_["encoder"] == pairmine.open(tmp_path / "out.embeddings").encoder
     assert not any("encoded now" in note for note in result.report.notes)
