@@ -13,7 +13,10 @@ from torch.utils._pytree import tree_leaves
 from pairmine import Debiaser, PairmineError, mine_pairs
 from pairmine.mining import costs, engines, gpu
 from pairmine.mining.gpu import GpuKernels
+from pairmine.mining.request import Request
+from pairmine.mining.run import mine
 from pairmine.projection.head import balanced, fit_head
+from pairmine.runner import Workers
 from pairmine.store import Vectors
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA GPU")
@@ -121,6 +124,20 @@ def test_several_gpus_share_the_tiles(used):
     finally:
         torch.set_num_threads(threads)
     assert used == set(STAND_INS)
+
+
+def test_a_planner_without_a_gpu_gives_its_workers_the_gpus_kernels(used):
+    cloudpickle = pytest.importorskip("ray.cloudpickle")
+
+    class Sent(Workers):
+        remote, gpus = True, 1
+
+        def map(self, function, tasks):
+            return map(cloudpickle.loads(cloudpickle.dumps(function)), tasks)
+
+    X, y = clustered(1500)
+    pairs = mine(Request(X, y, {}, engine="exact"), Sent())
+    assert used != set() and pairs.push.equals(mine_pairs(X, y, engine="exact", device="cpu").push)
 
 
 def test_the_head_equals_the_cpus(used):

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -16,7 +15,7 @@ from ray.util import ActorPool
 from pairmine.devices import spare_the_collector, use_one_core
 from pairmine.errors import PairmineError
 from pairmine.files.arrays import FileArray
-from pairmine.files.paths import remove
+from pairmine.files.downloads import Downloads
 from pairmine.runner import Workers
 
 T = TypeVar("T")
@@ -37,6 +36,7 @@ class Worker:
         self._stage: tuple[Any, Callable[[Any], Any]] | None = None
         FileArray.downloads = _downloads()
         spare_the_collector()
+        os.nice(10)  # where they share cores, the planner goes first: every worker waits for it
 
     def prepare(self, folder: Path, mark: Path | None) -> None:
         settle_in(folder, mark)
@@ -50,7 +50,7 @@ class Worker:
         return number, stage[1](task)
 
     def tidy(self) -> None:
-        remove(_downloads())
+        _downloads().remove()
 
 
 class RayWorkers(Workers):
@@ -129,13 +129,11 @@ def hired(device: str, folder: Path, mark: Path | None) -> Iterator[RayWorkers]:
     workers = RayWorkers(device, folder, mark)
     try:
         yield workers
-        ray.wait(
-            [each.tidy.remote() for each in workers.ready],
-            num_returns=len(workers.ready),
-            timeout=10,
-        )
-        remove(_downloads())
     finally:
+        tidied = [each.tidy.remote() for each in workers.ready]
+        if tidied:
+            ray.wait(tidied, num_returns=len(tidied), timeout=5)
+        _downloads().remove()
         for actor in workers.actors:
             ray.kill(actor)
 
@@ -171,10 +169,6 @@ def own_errors() -> Iterator[None]:
         raise
 
 
-def _downloads() -> Path:
-    """On each machine's own disk, for this job alone."""
+def _downloads() -> Downloads:
     context = ray.get_runtime_context()
-    return (
-        Path(tempfile.gettempdir())
-        / f"pairmine-{context.get_node_id()[:16]}-{context.get_job_id()}"
-    )
+    return Downloads(f"{context.get_node_id()[:16]}-{context.get_job_id()}")

@@ -1,8 +1,9 @@
-"""An array inside a file. It can be sent to another machine, since it names its bytes."""
+"""Arrays inside files. One can be sent to another machine, since it only names its bytes."""
 
-import fcntl
 import math
+import tempfile
 import threading
+from abc import ABC, abstractmethod
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,15 +12,48 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import Damaged
-from pairmine.files.mapping import checksum, download, map_file
+from pairmine.files.downloads import Downloads
+from pairmine.files.mapping import checksum, map_file
 from pairmine.files.paths import Location, open_file
 
 
-class FileArray:
-    """`np.asarray` maps it, and checks it the first time. Slicing reads only those rows."""
+class LazyArray(ABC):
+    """`np.asarray` loads it the first time."""
 
-    # Where a cluster's processes on one machine share their downloads.
-    downloads: ClassVar[Path | None] = None
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, *address: Any) -> None:
+        """`address` is the arguments from which a subclass makes the same array elsewhere."""
+        self.shape, self.dtype, self._address = shape, dtype, address
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self._loaded: np.ndarray | None = None
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (type(self), *self._address)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if self._loaded is None:
+            with self._lock:
+                if self._loaded is None:
+                    self._loaded = self.load()
+        return np.array(self._loaded, dtype, copy=copy)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return np.asarray(self)[rows]
+
+    @property
+    def is_open(self) -> bool:
+        return self._loaded is not None
+
+    @abstractmethod
+    def load(self) -> np.ndarray:
+        """Map and check it, keeping nothing."""
+
+
+class FileArray(LazyArray):
+    downloads: ClassVar[Downloads | None] = None  # set in a cluster's processes
 
     def __init__(
         self,
@@ -31,35 +65,23 @@ class FileArray:
         mapping: pa.Buffer | None = None,
     ) -> None:
         """`expected` is its checksum. A `mapping` keeps it readable if the file is replaced."""
-        self.file, self.offset, self.shape, self.dtype = file.resolve(), offset, shape, dtype
+        self.file, self.offset = file.resolve(), offset
         self.expected, self._mapping = expected, mapping
-        self._checked: np.ndarray | None = None
-        self._lock = threading.Lock()
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (self.file, self.offset, self.shape, self.dtype, self.expected)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        if self._checked is None:
-            with self._lock:
-                if self._checked is None:
-                    self._checked = self.load()
-        return np.array(self._checked, dtype, copy=copy)
+        super().__init__(shape, dtype, self.file, offset, shape, dtype, expected)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
+        """Reads only those rows, and so cannot check them. For a file that was just checked."""
         start, stop, _ = rows.indices(len(self))
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        if start == stop:
+            return np.empty((0, *self.shape[1:]), self.dtype)
         with open_file(self.file) as file:
             content = file.read_at((stop - start) * row_bytes, self.offset + start * row_bytes)
         return np.frombuffer(content, self.dtype).reshape(stop - start, *self.shape[1:])
 
     def load(self) -> np.ndarray:
-        """Map and check it, keeping nothing."""
         mapping = self._map() if self._mapping is None else self._mapping
-        content = memoryview(mapping)[self.offset :][: math.prod(self.shape) * self.dtype.itemsize]
+        content = memoryview(mapping)[self.offset :][: self.nbytes]
         if self.expected and checksum(content) != self.expected:
             raise Damaged(self.file, "its checksum has changed")
         return np.ndarray(self.shape, self.dtype, mapping, self.offset)
@@ -67,20 +89,28 @@ class FileArray:
     def _map(self) -> pa.Buffer:
         if isinstance(self.file, Path) or self.downloads is None:
             return map_file(self.file)
-        self.downloads.mkdir(parents=True, exist_ok=True)
-        copy = self.downloads / checksum(str(self.file).encode())
-        with copy.with_suffix(".lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not copy.exists():
-                download(self.file, copy.with_suffix(".tmp"))
-                copy.with_suffix(".tmp").replace(copy)
-        return map_file(copy)
+        return self.downloads.map(self.file)
 
 
-Array = np.ndarray | FileArray
+class JoinedArray(LazyArray):
+    """Small arrays of one type and width, which are copied into one temporary file when needed."""
+
+    def __init__(self, *parts: FileArray) -> None:
+        self.parts = parts
+        super().__init__((sum(map(len, parts)), *parts[0].shape[1:]), parts[0].dtype, *parts)
+
+    def load(self) -> np.ndarray:
+        with tempfile.NamedTemporaryFile() as copy:
+            for part in self.parts:
+                copy.write(part.load().data)
+            copy.flush()
+            return np.ndarray(self.shape, self.dtype, map_file(Path(copy.name)))
+
+
+Array = np.ndarray | LazyArray
 
 
 @cache
-def _received(*address: Any) -> FileArray:
+def _received(kind: type, *address: Any) -> LazyArray:
     """A worker meets the same arrays in every stage, and maps and checks each once."""
-    return FileArray(*address)
+    return kind(*address)

@@ -71,6 +71,6 @@ def _describe_store(store: Store) -> dict[str, Any]:
             facts[key] = dict(zip(map(str, values.tolist()), counts, strict=True))
             facts |= {f"rows_without_{name}": missing} if missing else {}
     if store.path:
-        facts["shards"] = len(store.vectors.chunks)
+        facts["shards"] = len(read_manifest(store.path, "store")["shards"])
         facts["indexes"] = len([*filter(kind_of, children(store.path / INDEX_FOLDER))])
     return facts | ({"encoder": store.encoder} if store.encoder else {})

@@ -1,6 +1,7 @@
 """The IVF index: FAISS k-means cells over the rows' codes, kept beside a store's shards."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
 
@@ -108,6 +109,8 @@ def open_index(folder: Location | None, survey: Survey, job: Job, notes: list[st
         return Index.build(survey, job, folder)
     except OSError as error:  # the store may be read-only, or its disk full
         notes.append(f"The index could not be kept for the next run ({error}).")
+        with suppress(OSError):
+            _clear(folder, keep=[])
         return Index.build(survey, job)
 
 
@@ -123,9 +126,13 @@ def _finish(folder: Location, parts: list[Part], centroids: np.ndarray, fields: 
     fields |= {"quantizer_checksum": checksum(quantizer)}
     write_whole(folder / QUANTIZER, quantizer)
     write_whole(folder / MANIFEST, manifest_bytes("index", fields, [QUANTIZER, *files]))
+    _clear(folder, keep=[MANIFEST, QUANTIZER, *files])
+
+
+def _clear(folder: Location, keep: list[str]) -> None:
     for file in children(folder):
         is_ours = LATER_IN_A_STORE.fullmatch(f"{INDEX_FOLDER}/{folder.name}/{file.name}")
-        if is_ours and file.name not in (MANIFEST, QUANTIZER, *files):
+        if is_ours and file.name not in keep:
             remove(file)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pairmine.devices import spans
-from pairmine.files.arrays import Array, FileArray
+from pairmine.files.arrays import Array, LazyArray
 from pairmine.files.paths import children
 from pairmine.files.shelf import Shelf, name_for
 from pairmine.mining.budget import Budget
@@ -59,7 +59,7 @@ def journalled(
 def within_reach(store: Store, runner: Runner) -> Vectors:
     """The store's vectors, copied to the shelf if a cluster's workers could not read them."""
     shelf, chunks = runner.shelf, store.vectors.chunks
-    if shelf is None or not runner.workers.remote or isinstance(chunks[0], FileArray):
+    if shelf is None or not runner.workers.remote or isinstance(chunks[0], LazyArray):
         return store.vectors
     whole, pieces = Vectors(chunks), list[Array]()
     shelf.folder.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ read, and one for the rest. So a store opens without reading, or downloading, it
 import mmap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import Damaged, PairmineError
-from pairmine.files.arrays import FileArray
+from pairmine.files.arrays import FileArray, JoinedArray, LazyArray
 from pairmine.files.mapping import checksum, drop_pages, map_file
 from pairmine.files.paths import Location, at_once, open_file
 from pairmine.manifests import read_manifest, read_steadily
@@ -24,6 +25,8 @@ from pairmine.store.checking import LEFT_OUT, Digest
 from pairmine.store.columns import Columns
 from pairmine.store.records import from_table
 
+JOINED_BYTES = 256 << 20
+WORTH_JOINING = 32
 Entry = dict[str, Any]  # of one shard, in the manifest
 
 
@@ -42,6 +45,15 @@ class Sharded:
             return Sharded(manifest, [shard[0] for shard in shards], [shard[1] for shard in shards])
 
         return read_steadily(path, read)
+
+    def chunks(self) -> list[LazyArray]:
+        """`values`, with long runs of small shards joined: rows come fastest from few arrays."""
+        chunks: list[LazyArray] = []
+        ends = np.cumsum([values.nbytes for values in self.values]) // JOINED_BYTES
+        for _, run in groupby(zip(ends, self.values, strict=True), lambda e: (e[0], e[1].dtype)):
+            parts = [values for _, values in run]
+            chunks += [JoinedArray(*parts)] if len(parts) >= WORTH_JOINING else parts
+        return chunks
 
 
 def read_shards(path: Location, columns: Columns) -> Iterator[Batch]:

@@ -46,7 +46,7 @@ def open(
         else:
             shards = Sharded.open(found.store)
             store = gather(_checked(found.joined(shards.unread, columns), checker), copy=False)
-            vectors, digest = Vectors(shards.values, store.rows), shards.manifest["digest"]
+            vectors, digest = Vectors(shards.chunks(), store.rows), shards.manifest["digest"]
             store = replace(store, vectors=vectors, path=found.store, known_digest=digest)
         return replace(store, encoder=_encoder(found.stores), inputs=found.inputs)
 

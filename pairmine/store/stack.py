@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from pairmine.files.arrays import Array
+from pairmine.files.arrays import Array, LazyArray
+from pairmine.files.paths import at_once
 from pairmine.store.sorting import group_by
 
 
@@ -39,7 +40,11 @@ class Stack:
                 found = _gather(self.chunks[home], rows - self.starts[home])
                 return found.astype(self.dtype, copy=False)
         out = np.empty((len(rows), self.width), self.dtype)
-        for home, places in group_by(self.starts.searchsorted(rows, "right") - 1):
+        groups = list(group_by(self.starts.searchsorted(rows, "right") - 1))
+        needed = (self.chunks[home] for home, _ in groups)
+        if closed := [each for each in needed if isinstance(each, LazyArray) and not each.is_open]:
+            at_once(np.asarray, closed)  # each is read whole, to be checked
+        for home, places in groups:
             out[places] = _gather(self.chunks[home], rows[places] - self.starts[home])
         return out
 

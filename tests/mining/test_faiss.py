@@ -130,3 +130,9 @@ def test_codes_that_exceed_the_budget_go_to_disk():
     X, y = clustered(3000, width=400, clusters=3000)
     options = {"engine": "faiss", "push_pairs": 200}
     assert mine_pairs(X, y, memory="500K", **options).push.equals(mine_pairs(X, y, **options).push)
+
+
+def test_a_store_that_cannot_take_an_index_is_mined_all_the_same(store):
+    (store.path / "index").touch()
+    pairs = mine_pairs(store, engine="faiss")
+    assert "could not be kept" in str(pairs) and pairs.info["engine"] == "faiss"

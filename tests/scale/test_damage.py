@@ -130,3 +130,14 @@ def test_a_swap_that_was_killed_between_its_renames_leaves_the_old_output():
         new.save("out")
     new.save("out", overwrite=True)
     assert Pairs.load("out").push.equals(new.push)
+
+
+def test_many_small_shards_are_read_as_one_and_still_checked(data, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_BYTES", 30_000)
+    monkeypatch.setattr("pairmine.store.batches.PIECE_BYTES", 20_000)
+    store = pairmine.import_data("data.parquet", "store")
+    assert pairmine.info(store)["shards"] > 50 and len(store.vectors.chunks) == 1
+    np.testing.assert_array_equal(store.to_numpy(), data[0])
+    flip(Path("store/shard-00040.arrow"), 10_000)
+    with pytest.raises(PairmineError, match=r"shard-00040\.arrow"):
+        mine_pairs("store")

@@ -1,3 +1,4 @@
+import tempfile
 from itertools import count
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pairmine
 from pairmine import PairmineError, Pairs, mine_pairs
 from pairmine.cli import app
 from pairmine.files import locks, mapping
+from pairmine.files.downloads import Downloads
 from pairmine.files.paths import entries, locate
 from pairmine.files.s3 import S3Path
 from pairmine.files.shelf import Shelf
@@ -138,3 +140,15 @@ def test_addresses_that_cannot_be_used(address, message):
     with pytest.raises(PairmineError, match=message) as caught:
         mine_pairs(*clustered(50), output=address)
     assert "secret" not in str(caught.value) and not any(Path().iterdir())
+
+
+def test_processes_share_a_download_and_clear_away_a_killed_jobs(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    file = locate(f"{s3}/file")
+    file.write_bytes(b"rows")
+    first, second, other, killed = map(Downloads, ["job", "job", "other", "killed"])
+    killed.folder.mkdir()
+    assert other.map(file) == first.map(file) == b"rows"
+    file.unlink()
+    assert second.map(file) == b"rows" and first.folder.stat().st_mode & 0o077 == 0
+    assert other.folder.exists() and not killed.folder.exists()
