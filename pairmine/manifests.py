@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -80,16 +81,22 @@ def read_output(path: Address, kind: str) -> tuple[dict[str, Any], dict[str, "pa
 def read_steadily(path: Location, read: Callable[[Location], T]) -> T:
     """`read` an output, and again if it failed because a writer replaced it meanwhile."""
 
-    def state() -> tuple[Location, dict[str, Any]]:
+    def version() -> tuple[Location, Any]:
         folder = whole_version(path)
-        return folder, parse_manifest(folder)
+        with suppress(OSError):
+            file = folder / MANIFEST
+            return folder, file.stat().st_mtime_ns if isinstance(file, Path) else file.read_bytes()
+        return folder, None
 
+    failures = 0
     while True:
-        before = state()
+        before = version()
         try:
             return read(before[0])
         except (PairmineError, OSError):
-            if state() == before:
+            # Between two steps of a swap there is no manifest to tell by, so that gets more tries.
+            failures += version() == before
+            if failures > (0 if before[1] else 3):
                 raise
 
 

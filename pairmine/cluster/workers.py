@@ -129,13 +129,16 @@ def hired(device: str, folder: Path, mark: Path | None) -> Iterator[RayWorkers]:
     workers = RayWorkers(device, folder, mark)
     try:
         yield workers
-    finally:
-        tidied = [each.tidy.remote() for each in workers.ready]
-        if tidied:
-            ray.wait(tidied, num_returns=len(tidied), timeout=5)
-        _downloads().remove()
+    except MachineLost:
+        # The next attempt needs their slots. Otherwise they end with the planner.
         for actor in workers.actors:
             ray.kill(actor)
+        workers.ready.clear()
+        raise
+    finally:
+        if tidied := [each.tidy.remote() for each in workers.ready]:
+            ray.wait(tidied, num_returns=len(tidied), timeout=5)
+            _downloads().remove()
 
 
 def machines() -> list[dict[str, Any]]:

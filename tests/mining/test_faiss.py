@@ -32,7 +32,7 @@ def test_reaches_the_recall_and_returns_only_true_pairs(classes, selection):
 
 def test_the_reported_recall_is_the_true_one():
     X, y = clustered(4000, clusters=1)
-    pairs = mine_pairs(X, y, push_pairs=20_000, engine="faiss", recall=0.5)
+    pairs = mine_pairs(X, y, push_pairs=20_000, engine="faiss", recall=0.2)
     truth = true_pairs(X, y, push_pairs=20_000)
     true_recall = len(truth & pair_set(pairs.push)) / len(truth)
     assert 0.5 < true_recall < 0.97

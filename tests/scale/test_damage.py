@@ -113,9 +113,13 @@ def test_racing_writers_and_a_reader_meet_only_whole_outputs(exchange, monkeypat
     writers = [threading.Thread(target=write, args=[pairs]) for pairs in versions]
     for writer in writers:
         writer.start()
-    while any(writer.is_alive() for writer in writers):
-        read = Pairs.load("out")
-        assert any(read.push.equals(v.push) and read.pull.equals(v.pull) for v in versions)
+    try:
+        while any(writer.is_alive() for writer in writers):
+            read = Pairs.load("out")
+            assert any(read.push.equals(v.push) and read.pull.equals(v.pull) for v in versions)
+    finally:
+        for writer in writers:
+            writer.join()
     assert written and refused and all("Another run is writing" in text for text in refused)
     assert [path.name for path in Path().iterdir()] == ["out"]
 

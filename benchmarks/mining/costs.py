@@ -1,0 +1,102 @@
+"""What each kind of tile costs at two sizes, and estimates for sizes that were not run.
+
+    python -m benchmarks.mining.costs FOLDER/fashion.parquet SCRATCH --rows 1000000 10000000
+
+Stores are generated in SCRATCH if they are not there. Each cost is fitted as a n + b n^1.5, since
+the cells, and the rows in each, both grow as the square root of the rows n.
+"""
+
+import argparse
+import shutil
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.meter import machine
+from benchmarks.mining.scale import make_store
+from pairmine import progress
+from pairmine.mining.request import Request
+from pairmine.mining.run import mine
+from pairmine.outputs import claimed
+from pairmine.runner import Workers
+
+SERIAL = "Planning and merging, in one process"
+STAGES = {
+    "Compressing rows": "Codes and cells",
+    "Sorting the index": "Codes and cells",
+    "Mining pairs": "Pilot, search and audit",
+    "Sampling pull pairs": "Pull pairs",
+}
+
+
+class TimedWorkers(Workers):
+    """Adds up the tiles' processor time, by the progress bar that is showing."""
+
+    def __init__(self, bars: progress.Recorder) -> None:
+        self.bars, self.seconds = bars, Counter[str]()
+
+    def map(self, function: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
+        def timed(task: Any) -> tuple[Any, float]:
+            start = time.thread_time()
+            return function(task), time.thread_time() - start
+
+        showing = [description for description, _, _ in self.bars.state().values()]
+        for result, seconds in super().map(timed, tasks):
+            self.seconds[STAGES[showing[-1]] if showing else "Codes and cells"] += seconds
+            yield result
+
+
+def measure(store: Path) -> dict[str, float]:
+    shutil.rmtree(store / "index", ignore_errors=True)
+    output, bars = store.with_name("pairs"), progress.Recorder()
+    progress.display.set(bars)
+    workers, start = TimedWorkers(bars), time.process_time()
+    with claimed(output, "pair set", overwrite=True) as claim:
+        mine(Request(store, None, {}, engine="faiss"), workers).save(output, overwrite=True)
+        seconds, work = time.process_time() - start, _gigabytes(claim.work)
+    costs = {f"{name}, core-seconds": spent for name, spent in workers.seconds.items()}
+    costs[f"{SERIAL}, core-seconds"] = seconds - workers.seconds.total()
+    index = _gigabytes(store / "index")
+    disk = {"Store": _gigabytes(store) - index, "Index": index, "Recorded tiles": work}
+    disk["Pair set"] = _gigabytes(output)
+    return costs | {f"{name}, GB": size for name, size in disk.items()}
+
+
+def extrapolate(rows: list[int], costs: list[float], to: float) -> float:
+    roots, per_row = np.sqrt(rows), np.divide(costs, rows)
+    growth = max(0, (per_row[1] - per_row[0]) / (roots[1] - roots[0]))
+    return to * (per_row[1] + growth * (np.sqrt(to) - roots[1]))
+
+
+def _gigabytes(folder: Any) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--rows", type=int, nargs=2, default=[1_000_000, 10_000_000])
+    parser.add_argument("--width", type=int, default=768)
+    args, runs = parser.parse_args(), []
+    for rows in args.rows:
+        store = args.scratch / f"{rows}x{args.width}"
+        make_store(args.data, store, rows, args.width)
+        runs.append(measure(store))
+    print(machine(), "\n")
+    print("| | {:,} rows | {:,} rows | 100M, estimated | 1B, estimated |".format(*args.rows))
+    print("|---|---|---|---|---|")
+    for name in runs[0]:
+        costs = [run[name] for run in runs]
+        costs += [extrapolate(args.rows, costs, to) for to in (1e8, 1e9)]
+        print(f"| {name} | " + " | ".join(f"{float(f'{c:.2g}'):,.10g}" for c in costs) + " |")
+
+
+if __name__ == "__main__":
+    main()
