@@ -3,7 +3,7 @@
     python -m benchmarks.import_speed FOLDER --rows 10000000
 
 FOLDER needs room for two copies of the rows. Each timing runs in a fresh process, starts after
-Python's imports, and ends when the output is closed, without waiting for the disk.
+Python's imports, and ends when the output is on the disk.
 """
 
 import argparse
@@ -81,6 +81,7 @@ def measure(source: Path, copy: Callable[[Path, Path], Any] | None) -> dict[str,
     with tempfile.TemporaryDirectory(dir=source.parent) as folder:
         start = time.perf_counter()
         copy(source, Path(folder) / "output")
+        os.sync()
         seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {"seconds": seconds, "peak_gb": peak * (1 if sys.platform == "darwin" else 1024) / 1e9}
