@@ -50,8 +50,9 @@ def ray_cluster(nodes: int = 2) -> Iterator[Any]:
             cluster.shutdown()
 
 
-def add_node(cluster: Any, memory: int = 4 << 30, **options: Any) -> Any:
-    return cluster.add_node(num_cpus=1, memory=memory, object_store_memory=1 << 30, **options)
+def add_node(cluster: Any, **options: Any) -> Any:
+    defaults = {"num_cpus": 1, "memory": 4 << 30, "object_store_memory": 1 << 30}
+    return cluster.add_node(**defaults | options)
 
 
 @contextmanager

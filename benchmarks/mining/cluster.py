@@ -12,6 +12,7 @@ import shutil
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks.loopback import ray_cluster
@@ -49,6 +50,7 @@ def main() -> None:
         for _ in range(args.repeats):
             alone = mine("one process")
             with ray_cluster(nodes=2) as cluster:
+                time.sleep(3)  # Ray's agents are still starting
                 joined = mine("two nodes", "--cluster", cluster.address)
             for pairs in (joined, mine("--cluster local", "--cluster", "local")):
                 assert pairs.push.equals(alone.push) and pairs.pull.equals(alone.pull)

@@ -22,31 +22,41 @@ log = logging.getLogger("pairmine")
 
 R = TypeVar("R")
 NEWS_SECONDS = 0.5
+FEW_SLOTS = 8
 
 
 def drive(job: Callable[[Workers], R], address: str, device: str, output: Address | None) -> R:
     # Ray prints its news of dead workers, and stdout is for results.
     with redirect_stdout(sys.stderr), connected(address), ExitStack() as stack, own_errors():
-        roomiest = max(machines(), key=lambda node: node["Resources"].get("memory", 0))
-        place = NodeAffinitySchedulingStrategy(roomiest["NodeID"], soft=True)
-        # It takes no slot, since it mostly waits. Each new attempt resumes from the records.
-        options = {"num_cpus": 0, "max_restarts": RETRIES, "max_task_retries": -1}
-        planner: Any = ray.remote(Planner).options(
-            scheduling_strategy=place, max_concurrency=2, **options
-        )
-        planner = planner.remote()
+        planner = _start_planner()
         stack.callback(ray.kill, planner)
-        run = planner.run.options(retry_exceptions=[MachineLost])
-        result = run.remote(job, device, Path.cwd(), _mark_near(output, stack))
+        plan = planner.plan.options(concurrency_group="aside", retry_exceptions=[MachineLost])
+        result = plan.remote(job, device, Path.cwd(), _mark_near(output, stack))
         with progress.mirrored() as show:
             while True:
                 done, _ = ray.wait([result], timeout=NEWS_SECONDS)
-                messages, bars = ray.get(planner.news.remote())
+                messages, bars = ray.get(planner.news.options(concurrency_group="aside").remote())
                 for message in messages:
                     log.warning("%s", message)
                 show(bars)
                 if done:
                     return ray.get(result)
+
+
+def _start_planner() -> Any:
+    """On the machine with the most memory. If it dies, a new one resumes from the records."""
+    node = max(machines(), key=lambda node: node["Resources"].get("memory", 0))
+    total = ray.cluster_resources()
+    # Among a few workers, one more process to start would be a large share of a short job.
+    also_works = "CPU" in node["Resources"] and total["CPU"] <= FEW_SLOTS and "GPU" not in total
+    options: dict[str, Any] = {
+        "num_cpus": int(also_works),
+        "concurrency_groups": {"aside": 2},
+        "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True),
+        "max_restarts": RETRIES,
+        "max_task_retries": -1,
+    }
+    return ray.remote(**options)(Planner).remote()
 
 
 def _mark_near(output: Address | None, stack: ExitStack) -> Path | None:

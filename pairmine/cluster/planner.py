@@ -10,28 +10,32 @@ from typing import TypeVar
 import ray
 
 from pairmine import progress
-from pairmine.cluster.workers import hired, machines, settle_in
-from pairmine.devices import spare_the_collector
+from pairmine.cluster.workers import Worker, hired, machines, settle_in
 from pairmine.runner import Workers
 
 R = TypeVar("R")
 
 
-class Planner:
+class Planner(Worker):
+    """On a small cluster it is also one of the workers, in another thread."""
+
     def __init__(self) -> None:
+        super().__init__()
         self._messages: SimpleQueue[logging.LogRecord] = SimpleQueue()
         self._bars = progress.Recorder()
-        spare_the_collector()
-        logging.getLogger("pairmine").addHandler(QueueHandler(self._messages))
+        handler = QueueHandler(self._messages)
+        handler.addFilter(lambda _: progress.display.get() is not None)  # not a tile's messages
+        logging.getLogger("pairmine").addHandler(handler)
 
-    def run(self, job: Callable[[Workers], R], device: str, folder: Path, mark: Path | None) -> R:
+    def plan(self, job: Callable[[Workers], R], device: str, folder: Path, mark: Path | None) -> R:
         settle_in(folder, mark)
+        context = ray.get_runtime_context()
+        itself = context.current_actor if context.get_assigned_resources().get("CPU") else None
         # Hired first, so that they load their libraries while this process does.
-        with hired(device, folder, mark) as workers:
+        with hired(device, folder, mark, itself) as workers:
             import torch
 
-            here = ray.get_runtime_context().get_node_id()
-            node = next(node for node in machines() if node["NodeID"] == here)
+            node = next(node for node in machines() if node["NodeID"] == context.get_node_id())
             torch.get_num_threads()
             torch.set_num_threads(max(1, int(node["Resources"].get("CPU", 1))))
             progress.display.set(self._bars)

@@ -2,9 +2,11 @@
 
 import os
 import socket
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
+from operator import length_hint
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,6 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 RETRIES = 3
 WATCH_SECONDS = 2
+VERDICT_SECONDS = 90  # longer than Ray's health checks take by default
 AHEAD = 8  # tiles for each slot that may finish before an earlier one has
 
 
@@ -36,9 +39,9 @@ class Worker:
         self._stage: tuple[Any, Callable[[Any], Any]] | None = None
         FileArray.downloads = _downloads()
         spare_the_collector()
-        os.nice(10)  # where they share cores, the planner goes first: every worker waits for it
 
     def prepare(self, folder: Path, mark: Path | None) -> None:
+        os.nice(10)  # where they share cores, the planner goes first: every worker waits for it
         settle_in(folder, mark)
         use_one_core()
 
@@ -56,7 +59,8 @@ class Worker:
 class RayWorkers(Workers):
     remote = True
 
-    def __init__(self, device: str, folder: Path, mark: Path | None) -> None:
+    def __init__(self, device: str, folder: Path, mark: Path | None, planner: Any) -> None:
+        """`planner` is the calling actor, if it holds a slot and so is one of the workers."""
         self._nodes = machines()
         cpus, gpus = ([int(n["Resources"].get(k, 0)) for n in self._nodes] for k in ("CPU", "GPU"))
         self.gpus = 0 if device == "cpu" else sum(gpus)
@@ -75,23 +79,26 @@ class RayWorkers(Workers):
             max_restarts=-1,
             max_task_retries=RETRIES,
         )
-        self.actors = [actor.remote() for _ in range(count)]
+        self.ready: list[Any] = [] if planner is None else [planner]
+        self.actors = [actor.remote() for _ in range(count - len(self.ready))]
+        self._slots = count * self._threads
         # Other jobs may hold some slots, so a worker gets tiles only once it has answered.
         self._starting = {each.prepare.remote(folder, mark): each for each in self.actors}
-        self.ready: list[Any] = []
 
     @property
     def slots(self) -> int:
-        return len(self.actors) * self._threads
+        return self._slots
 
     def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
-        sent, waiting = [ray.put(function)], enumerate(tasks)
+        sent, many, waiting = [ray.put(function)], length_hint(tasks), enumerate(tasks)
         finished: dict[int, R] = {}
-        with own_errors():
+        with own_errors(), self._losses_told_apart():
             while not (self._arrivals(0 if self.ready else WATCH_SECONDS) or self.ready):
                 self._check_machines()
-            # Listed once more than it has threads, a worker always has its next tile at hand.
-            pool, due, given = ActorPool(self.ready * (self._threads + 1)), 0, 0
+            # Listed once more than it has threads, a worker has its next tile at hand. Where tiles
+            # are few, that would leave the last ones waiting behind others.
+            turns = self._threads + (many > 2 * AHEAD * self.slots)
+            pool, due, given = ActorPool(self.ready * turns), 0, 0
             while True:
                 for actor in self._arrivals(0):
                     pool.push(actor)
@@ -118,15 +125,26 @@ class RayWorkers(Workers):
         self.ready += arrived
         return arrived
 
+    @contextmanager
+    def _losses_told_apart(self) -> Iterator[None]:
+        """A tile uses up its retries on a lost machine before Ray declares the machine dead."""
+        try:
+            yield
+        except RayActorError:
+            for _ in range(VERDICT_SECONDS // WATCH_SECONDS):
+                self._check_machines()
+                time.sleep(WATCH_SECONDS)
+            raise
+
     def _check_machines(self) -> None:
         if {node["NodeID"] for node in self._nodes} - {node["NodeID"] for node in machines()}:
             raise MachineLost
 
 
 @contextmanager
-def hired(device: str, folder: Path, mark: Path | None) -> Iterator[RayWorkers]:
+def hired(device: str, folder: Path, mark: Path | None, planner: Any) -> Iterator[RayWorkers]:
     FileArray.downloads = _downloads()
-    workers = RayWorkers(device, folder, mark)
+    workers = RayWorkers(device, folder, mark, planner)
     try:
         yield workers
     except MachineLost:

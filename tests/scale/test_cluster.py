@@ -35,9 +35,9 @@ def start(line, cluster):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
-def finish(driver):
+def finish(driver, warnings=None):
     out, err = driver.communicate(timeout=300)
-    assert driver.returncode == 0, err
+    assert driver.returncode == 0 and warnings in (None, err.count("\n")), err
     return json.loads(out)
 
 
@@ -81,21 +81,27 @@ def test_pairs_from_a_plain_file_equal_one_processs(cluster, data, option):
     assert sorted(path.name for path in Path().iterdir()) == ["data.parquet", "out"]
 
 
-def test_the_drivers_memory_does_not_grow_and_the_index_is_in_parts(cluster):
+def test_an_index_in_parts_a_killed_worker_and_a_driver_that_does_not_grow(cluster):
     peaks = []
     for rows in (10_000, 400_000):
         X, y = make_store(f"store{rows}", rows)
-        driver = start(f"mine store{rows} -o out{rows} --engine faiss", cluster.address)
+        driver = start(f"mine store{rows} -o out --overwrite --engine faiss", cluster.address)
         with watching(driver.pid) as usage:
+            if rows > 10_000:
+                wait_for_tiles(driver, 10)
+                os.kill(*processes("ray::Worker"), signal.SIGKILL)
             assert finish(driver)["engine"] == "faiss"
         peaks.append(usage.peak_gb * 2**30)
     assert peaks[1] - peaks[0] < 12 * rows  # not even one copy of the push pairs
     assert len(list(Path("store400000/index").glob("*/*.safetensors"))) > 2
-    assert_same("out400000", mine_pairs(X, y, engine="faiss"))
+    assert_same("out", mine_pairs(X, y, engine="faiss"))
 
 
 def test_a_killed_worker_planner_and_machine_change_nothing(cluster):
     X, y = make_store("store", 80_000)
+    (second,) = cluster.worker_nodes
+    # The planner goes here, and then is not one of the workers, as on a large cluster.
+    third = loopback.add_node(cluster, num_cpus=0, memory=16 << 30)
     driver = start("mine store -o out --engine exact", cluster.address)
     wait_for_tiles(driver, 8)
     workers = processes("ray::Worker")
@@ -105,10 +111,11 @@ def test_a_killed_worker_planner_and_machine_change_nothing(cluster):
     assert workers[1] in processes("ray::Worker")
     os.kill(*processes("ray::Planner"), signal.SIGKILL)
     wait_for_tiles(driver, 8)
-    cluster.remove_node(*cluster.worker_nodes, allow_graceful=False)
+    cluster.remove_node(second, allow_graceful=False)
     try:
         assert "Resumed" in finish(driver)["notes"][-1]
     finally:
+        cluster.remove_node(third)
         loopback.add_node(cluster)
     assert_same("out", mine_pairs(X, y, engine="exact"))
 
@@ -126,7 +133,7 @@ def test_images(cluster, s3, clip, draw):
     driver = start(
         f"embed images -o {s3}/store --model {clip} --precision float32", cluster.address
     )
-    result = finish(driver)
+    result = finish(driver, warnings=1)
     assert (result["rows"], result["encoded_now"], len(result["skipped"])) == (59, 59, 1)
     there, here = pairmine.open(f"{s3}/store"), pairmine.embed("images", "store", model=clip)
     assert there.metadata == here.metadata and there.encoder == here.encoder
