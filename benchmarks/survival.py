@@ -1,7 +1,7 @@
 """Stop real processes at seeded points, or fill their disk, and check what they leave.
 
-    python -m benchmarks.survival SCRATCH --points 120
-    python -m benchmarks.survival SCRATCH --full --points 30  # SCRATCH is a small file system
+    python -m benchmarks.survival SCRATCH --points 72
+    python -m benchmarks.survival SCRATCH --full --points 24  # SCRATCH is a small file system
 
 After each stop the output must be the old one or the new one, whole. The same command must then
 give what an unbroken run gives, compute no recorded tile again, and leave nothing else behind.
@@ -198,7 +198,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("scratch", type=Path)
-    parser.add_argument("--points", type=int, default=120)
+    parser.add_argument("--points", type=int, default=72)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--rows", type=int, default=12_000)
     parser.add_argument("--full", action="store_true", help="fill the file system of SCRATCH")

@@ -15,7 +15,7 @@ R = TypeVar("R")
 
 
 class Workers:
-    """This machine's cores. `cluster.workers.RayWorkers` is the same on many machines."""
+    """This machine's cores. `cluster.pool.RayWorkers` is the same on many machines."""
 
     remote = False
     gpus = 0  # a cluster's; a single machine's are found through torch

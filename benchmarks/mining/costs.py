@@ -7,6 +7,7 @@ the cells, and the rows in each, both grow as the square root of the rows n.
 """
 
 import argparse
+import os
 import shutil
 import time
 from collections import Counter
@@ -16,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.meter import machine
+from benchmarks.meter import machine, watching
 from benchmarks.mining.scale import make_store
 from pairmine import progress
 from pairmine.mining.request import Request
@@ -55,9 +56,11 @@ def measure(store: Path) -> dict[str, float]:
     output, bars = store.with_name("pairs"), progress.Recorder()
     progress.display.set(bars)
     workers, start = TimedWorkers(bars), time.process_time()
-    with claimed(output, "pair set", overwrite=True) as claim:
-        mine(Request(store, None, {}, engine="faiss"), workers).save(output, overwrite=True)
+    request = Request(store, None, {}, engine="faiss", memory="4G")
+    with watching(os.getpid()) as usage, claimed(output, "pair set", overwrite=True) as claim:
+        mine(request, workers).save(output, overwrite=True)
         seconds, work = time.process_time() - start, _gigabytes(claim.work)
+    print(f"{store.name}: {usage.seconds:.0f} s, with a peak of {usage.peak_gb:.1f} GB", flush=True)
     costs = {f"{name}, core-seconds": spent for name, spent in workers.seconds.items()}
     costs[f"{SERIAL}, core-seconds"] = seconds - workers.seconds.total()
     index = _gigabytes(store / "index")

@@ -14,7 +14,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from pairmine import progress
 from pairmine.cluster.connection import connected
 from pairmine.cluster.planner import Planner
-from pairmine.cluster.workers import RETRIES, MachineLost, machines, own_errors
+from pairmine.cluster.pool import RETRIES, MachineLost, machines, own_errors
 from pairmine.files.paths import Address, locate
 from pairmine.runner import Workers
 

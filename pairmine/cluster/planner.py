@@ -10,7 +10,8 @@ from typing import TypeVar
 import ray
 
 from pairmine import progress
-from pairmine.cluster.workers import Worker, hired, machines, settle_in
+from pairmine.cluster.pool import hired, machines
+from pairmine.cluster.worker import Worker, settle_in
 from pairmine.runner import Workers
 
 R = TypeVar("R")

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairmine.claims import reserved
 from pairmine.cluster import run_job
 from pairmine.devices import resolve_device
 from pairmine.encode.embedded import Embedded, SavedEmbedded
@@ -22,7 +23,7 @@ from pairmine.errors import PairmineError, listing, require_choice, require_opti
 from pairmine.files.paths import Address, Location, PathLike, locate, locate_all
 from pairmine.files.shelf import Shelf
 from pairmine.manifests import kind_of
-from pairmine.outputs import check_target, reserved
+from pairmine.outputs import check_target
 from pairmine.runner import Workers
 from pairmine.store import Store
 from pairmine.store import open as open_store

@@ -1,26 +1,22 @@
 """The exact engine: every cross-class pair is screened once, and none is missed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
 
 import numpy as np
 
 from pairmine.devices import spans
-from pairmine.files.shelf import Arrays
-from pairmine.mining import tiles
 from pairmine.mining.audit import design_effect
 from pairmine.mining.blocks import MIXED, Blocks
 from pairmine.mining.budget import Budget
 from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.selection import Selection, cross_pairs
+from pairmine.mining.stages import run_neighbour_tiles, run_tiles
 from pairmine.mining.streams import stream
-from pairmine.mining.tiles import Collector, Comparison, Job
-from pairmine.progress import track
+from pairmine.mining.tiles import Comparison, Job
 from pairmine.runner import Runner
 from pairmine.store.sorting import run_starts
 
-T = TypeVar("T")
 EVERYTHING = -1 - TIE
 # A tile's two sides, in blocks.
 TILE_BLOCKS = 1024
@@ -81,54 +77,6 @@ def neighbours(job: Job, queries: np.ndarray, k: int) -> Edges:
     ordered = queries[np.argsort(job.labels[queries], kind="stable")]
     stage = "exact", blocks.starts
     return run_neighbour_tiles(job, stage, ordered, comparisons, k, 4 * job.kernels.block_rows)
-
-
-def run_tiles(
-    job: Job,
-    stage: Any,
-    plan: Callable[[T], tuple[np.ndarray, Iterable[Comparison]]],
-    tasks: Sequence[T],
-    above: float,
-    count: int | None,
-) -> Edges:
-    """Run the tiles and merge their pairs. `plan` gives a tile's rows and what they meet."""
-
-    def run(task: T) -> Arrays:
-        with job.kernels.working():
-            return vars(tiles.pairs_above(job, *plan(task), above, count))
-
-    found = Collector(above, count, job.budget)
-    with track("Mining pairs", len(tasks)) as advance:
-        for edges in job.runner.map((stage, above, count), run, tasks):
-            found.add(Edges(**edges))
-            advance(1)
-            if found.unbeatable:
-                break
-    return found.result()
-
-
-def run_neighbour_tiles(
-    job: Job,
-    stage: Any,
-    queries: np.ndarray,
-    comparisons: Callable[[np.ndarray], Iterable[Comparison]],
-    k: int,
-    most: int,
-) -> Edges:
-    """Find neighbours for runs of at most `most` queries."""
-
-    def run(span: slice) -> Arrays:
-        rows = queries[span]
-        with job.kernels.working():
-            return vars(tiles.nearest(job, rows, comparisons(rows), k))
-
-    size = max(1, min(most, (1 << 20) // k, max(-(-len(queries) // 4), 200)))
-    parts, tasks = [], spans(len(queries), size)
-    with track("Mining neighbours", len(tasks)) as advance:
-        for edges in job.runner.map((stage, queries, k), run, tasks):
-            parts.append(Edges(**edges))
-            advance(1)
-    return Edges.join(parts).unique()
 
 
 def lowering_threshold(

@@ -14,6 +14,7 @@ from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.index import Index
 from pairmine.mining.probing import Prober
 from pairmine.mining.selection import Selection, cross_pairs
+from pairmine.mining.stages import run_neighbour_tiles, run_tiles
 from pairmine.mining.streams import stream
 from pairmine.mining.tiles import Comparison, Job, tile_rows
 
@@ -92,7 +93,7 @@ class Search:
         stage = self._index, order, prober.blocks.starts, rule.weights, rule.bar, self.shrink
         if k := self.selection.neighbors:
             meets = partial(prober.neighbour_comparisons, rule=rule)
-            return exact.run_neighbour_tiles(job, stage, order, meets, k, 65536)
+            return run_neighbour_tiles(job, stage, order, meets, k, 65536)
 
         def plan(span: slice) -> tuple[np.ndarray, Iterator[Comparison]]:
             return order[span], prober.comparisons(span, rule)
@@ -100,7 +101,7 @@ class Search:
         def above(threshold: float) -> Edges:
             if threshold == exact.EVERYTHING:
                 return exact.above(self.job, self._rows, threshold, count)
-            return exact.run_tiles(job, stage, plan, self._tiles(), threshold, count)
+            return run_tiles(job, stage, plan, self._tiles(), threshold, count)
 
         if count:
             return exact.lowering_threshold(self.job, self._rows, count, above, self.threshold)

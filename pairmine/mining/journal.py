@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from pairmine.claims import current_claim
 from pairmine.devices import spans
 from pairmine.files.arrays import Array, LazyArray
 from pairmine.files.paths import children
 from pairmine.files.shelf import Shelf, name_for
 from pairmine.mining.budget import Budget
 from pairmine.mining.request import Request
-from pairmine.outputs import current_claim
 from pairmine.runner import Runner, Workers
 from pairmine.store import Store, Vectors
 from pairmine.store.shards import SHARD_BYTES

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairmine.claims import reserved
 from pairmine.errors import PairmineError, listing
 from pairmine.files.arrays import FileArray
 from pairmine.files.paths import Location, children, deliver, remove
 from pairmine.files.swaps import INDEX_FOLDER, MANIFEST
 from pairmine.manifests import kind_of, manifest_bytes
-from pairmine.outputs import SHARD, reserved
+from pairmine.outputs import SHARD
 from pairmine.store.batches import Batch
 from pairmine.store.checking import DIGEST_BLOCK, Digest
 from pairmine.store.columns import stack_tables

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pairmine.claims import reserved
 from pairmine.errors import PairmineError
 from pairmine.files.paths import Address, Location, locate
 from pairmine.manifests import kind_of, read_manifest
-from pairmine.outputs import check_inputs, reserved
+from pairmine.outputs import check_inputs
 from pairmine.progress import track
 from pairmine.store.appending import append_store
 from pairmine.store.batches import Batch, streamed

@@ -1,10 +1,8 @@
 """One long-lived Ray actor for each CPU or GPU. Ray places and restarts them, and retries tiles."""
 
-import os
-import socket
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from operator import length_hint
 from pathlib import Path
@@ -14,10 +12,8 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from ray.util import ActorPool
 
-from pairmine.devices import spare_the_collector, use_one_core
+from pairmine.cluster.worker import Worker, machine_downloads
 from pairmine.errors import PairmineError
-from pairmine.files.arrays import FileArray
-from pairmine.files.downloads import Downloads
 from pairmine.runner import Workers
 
 T = TypeVar("T")
@@ -30,30 +26,6 @@ AHEAD = 8  # tiles for each slot that may finish before an earlier one has
 
 class MachineLost(Exception):
     """Its workers would wait for ever to be restarted, so the job resumes without them."""
-
-
-class Worker:
-    """Shards and parts of the index stay mapped here from tile to tile and stage to stage."""
-
-    def __init__(self) -> None:
-        self._stage: tuple[Any, Callable[[Any], Any]] | None = None
-        FileArray.downloads = _downloads()
-        spare_the_collector()
-
-    def prepare(self, folder: Path, mark: Path | None) -> None:
-        os.nice(10)  # where they share cores, the planner goes first: every worker waits for it
-        settle_in(folder, mark)
-        use_one_core()
-
-    def run(self, sent: list[Any], number: int, task: Any) -> tuple[int, Any]:
-        """`sent` holds a reference to the stage's function, which is fetched once."""
-        use_one_core()
-        if (stage := self._stage) is None or stage[0] != sent[0]:
-            self._stage = stage = sent[0], ray.get(sent[0])
-        return number, stage[1](task)
-
-    def tidy(self) -> None:
-        _downloads().remove()
 
 
 class RayWorkers(Workers):
@@ -143,7 +115,6 @@ class RayWorkers(Workers):
 
 @contextmanager
 def hired(device: str, folder: Path, mark: Path | None, planner: Any) -> Iterator[RayWorkers]:
-    FileArray.downloads = _downloads()
     workers = RayWorkers(device, folder, mark, planner)
     try:
         yield workers
@@ -156,22 +127,11 @@ def hired(device: str, folder: Path, mark: Path | None, planner: Any) -> Iterato
     finally:
         if tidied := [each.tidy.remote() for each in workers.ready]:
             ray.wait(tidied, num_returns=len(tidied), timeout=5)
-            _downloads().remove()
+            machine_downloads().remove()
 
 
 def machines() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
-
-
-def settle_in(folder: Path, mark: Path | None) -> None:
-    """Read paths as the user's process does, which works in `folder` and has made `mark`."""
-    if mark is not None and not mark.exists():
-        raise PairmineError(
-            f"The machine {socket.gethostname()} does not see {mark.parent}. On a cluster, the "
-            "data and the output must be on a shared file system or at an s3:// address."
-        )
-    with suppress(OSError):  # it need not be shared unless a path is relative
-        os.chdir(folder)
 
 
 @contextmanager
@@ -188,8 +148,3 @@ def own_errors() -> Iterator[None]:
         if isinstance(error.cause, PairmineError | OSError):
             raise error.cause from None
         raise
-
-
-def _downloads() -> Downloads:
-    context = ray.get_runtime_context()
-    return Downloads(f"{context.get_node_id()[:16]}-{context.get_job_id()}")
