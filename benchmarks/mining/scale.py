@@ -1,7 +1,6 @@
-"""Commands on a large synthetic store on disk: time, peak memory, and what --dry-run foretold.
+"""`mine` on a large synthetic store on disk: time, peak memory, and what --dry-run foretold.
 
     python -m benchmarks.mining.scale FOLDER/fashion.parquet STORE --rows 10000000 --memory 4G
-    python -m benchmarks.mining.scale FOLDER/fashion.parquet STORE --width 768 --whole-job
 
 STORE is generated if it does not exist. `benchmarks.meter` says how memory is counted.
 """
@@ -40,7 +39,6 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--width", type=int, default=512)
     parser.add_argument("--memory", default="4G")
-    parser.add_argument("--whole-job", action="store_true", help="also fit, transform and eval")
     args = parser.parse_args()
     store, memory = args.store, ("--memory", args.memory)
     make_store(args.data, store, args.rows, args.width)
@@ -49,14 +47,6 @@ def main() -> None:
         out = Path(name)
         command("mine", store, "--dry-run", *memory)
         command("mine", store, "-o", out / "pairs", *memory)
-        if args.whole_job:
-            command("mine", store, "-o", out / "again", *memory)
-            for method in ("auto", "paper"):
-                command(
-                    "fit", store, "-o", out / method, "--pairs", out / "pairs", "--method", method
-                )
-            command("transform", out / "paper", store, "-o", out / "projected")
-            command("eval", out / "paper", store)
 
 
 if __name__ == "__main__":
