@@ -16,6 +16,7 @@ from pairmine.projection.head import PLAIN_C, head_rows
 from pairmine.projection.label_errors import near_identical
 from pairmine.projection.model import Classifier, Model, plain_classifier
 from pairmine.projection.problem import Candidate, Problem, Settings
+from pairmine.projection.seen import record
 from pairmine.projection.validation import Validation
 from pairmine.store import Store
 
@@ -83,9 +84,8 @@ def fit_model(
         "encoder": store.encoder,
         "fingerprint": store.fingerprint,
     }
-    return Model(
-        best.classifier, plain, classes, to_table(suspects, store), _conflicts(best, store), info
-    )
+    tables = to_table(suspects, store), _conflicts(best, store)
+    return Model(best.classifier, plain, classes, *tables, info, record(store.vectors))
 
 
 def _conflicts(candidate: Candidate, store: Store) -> pa.Table:

@@ -16,6 +16,7 @@ from pairmine.files.paths import PathLike
 from pairmine.manifests import read_output, write_manifest
 from pairmine.outputs import staged
 from pairmine.projection.head import Head, balanced, fit_head
+from pairmine.projection.seen import Overlap, overlap
 from pairmine.projection.trainer import project
 from pairmine.store import Store
 
@@ -51,11 +52,21 @@ class Model:
     label_errors: pa.Table
     conflicts: pa.Table
     info: dict[str, Any]
+    seen: np.ndarray | None  # hashes of the training rows; older models have none
+
+    def trained_on(self, store: Store) -> Overlap:
+        """Which of these rows the model was fitted on, whatever their file or order."""
+        if self.seen is not None:
+            return overlap(self.seen, store.vectors)
+        count = len(store) if self.info["fingerprint"] == store.fingerprint else 0
+        return Overlap(np.arange(count), count, is_exact=count > 0)
 
     def save(self, path: PathLike, params: dict[str, Any], overwrite: bool) -> None:
         tensors = {} if self.classifier.W is None else {"W": self.classifier.W}
         for name, head in (("head", self.classifier.head), ("plain", self.plain.head)):
             tensors |= {f"{name}.weight": head.weight, f"{name}.bias": head.bias}
+        if self.seen is not None:
+            tensors["seen"] = torch.from_numpy(self.seen.view(np.int64))
         with staged(path, "model", overwrite) as folder:
             copies = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
             (folder / "weights.safetensors").write_bytes(save(copies))
@@ -79,6 +90,7 @@ class Model:
             raise Damaged(path, error) from error
         classes = np.array(manifest["classes"], manifest["class_dtype"])
         ours = Classifier(tensors.get("W"), head)
+        seen = tensors["seen"].numpy().view(np.uint64) if "seen" in tensors else None
         return Model(
-            ours, Classifier(None, plain), classes, errors, conflicts, manifest["info"]
+            ours, Classifier(None, plain), classes, errors, conflicts, manifest["info"], seen
         ), manifest["params"]

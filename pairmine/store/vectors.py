@@ -1,9 +1,11 @@
 """Embeddings, read on demand as float32 unit vectors."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from pairmine.devices import map_on_cores, spans
 from pairmine.store.stack import Stack
@@ -38,5 +40,23 @@ class Vectors(Stack):
 
     def map(self, function: Callable[[slice, "Tensor"], R]) -> Iterator[R]:
         """`function(span, unit rows)` over all rows, in cache-sized batches on all cores."""
-        batches = spans(len(self), max(1, BATCH_VALUES // self.width))
-        return map_on_cores(lambda span: function(span, self.unit(span)), batches)
+        return self.map_spans(lambda span: function(span, self.unit(span)))
+
+    def map_spans(self, function: Callable[[slice], R]) -> Iterator[R]:
+        return map_on_cores(function, spans(len(self), max(1, BATCH_VALUES // self.width)))
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        """A uint64 for each row, which depends only on its values as float32."""
+
+        def of(span: slice) -> np.ndarray:
+            rows = self.with_norms(span)[0].add_(0.0).numpy()  # the sum turns -0.0 into 0.0
+            return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows))
+
+        return np.concatenate([np.empty(0, np.uint64), *self.map_spans(of)])
+
+    def select(self, which: np.ndarray | slice) -> Self:
+        selected = super().select(which)
+        if "hashes" in vars(self):
+            selected.hashes = self.hashes[which]
+        return selected

@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from pairmine import Debiaser, PairmineError, as_store, evaluate, mine_pairs
+from pairmine.projection import seen
 
 X, y, attribute = with_shortcut(900)
 BALANCED = with_shortcut(1200, conflicting=0.5, seed=1)
@@ -142,3 +143,25 @@ def test_a_validation_set_chooses_and_is_declared(method):
 def test_validating_on_the_training_rows_is_refused():
     with pytest.raises(PairmineError, match="overlap"):
         Debiaser("linear").fit(X, y, val=(X, y))
+
+
+def test_training_rows_are_known_in_any_order_and_precision(tmp_path):
+    rows = X.astype(np.float16)
+    rows[:, 0] = -0.0
+    Debiaser("linear").fit(rows[:600], y[:600]).save(tmp_path / "model")
+    order = np.random.default_rng(0).permutation(900)[:400]
+    store = as_store(rows[order].astype(np.float64) + 0.0)
+    model = Debiaser.load(tmp_path / "model").model_
+    found = model.trained_on(store)
+    assert found.is_exact and found.count == (order < 600).sum()
+    np.testing.assert_array_equal(found.places, np.flatnonzero(order < 600))
+    assert model.trained_on(store.select(order >= 600)).count == 0
+
+
+def test_a_full_record_of_training_rows_gives_an_estimate(monkeypatch):
+    monkeypatch.setattr(seen, "MOST_HASHES", 200)
+    model = Debiaser("linear").fit(X[:600], y[:600]).model_
+    found = model.trained_on(as_store(X[300:]))
+    assert len(model.seen) == 200 and not found.is_exact
+    assert found.count == pytest.approx(300, abs=60) and found.places.max() < 300
+    assert model.trained_on(as_store(X[:100])).count == 100
