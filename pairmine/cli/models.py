@@ -60,6 +60,10 @@ def run(
     test_split: Annotated[
         str | None, Option(help="The split to score. Default: test, or a held-out fifth.")
     ] = None,
+    hold_out_by: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Hold out whole patients, sites or videos, by this column."),
+    ] = None,
     embeddings: Annotated[
         Path | None, Option(help="Where to keep the images' embeddings. Default: OUTPUT.embeddings")
     ] = None,
@@ -73,6 +77,7 @@ def run(
         groups=joined(groups),
         split=split,
         test_split=test_split,
+        hold_out_by=hold_out_by,
         embeddings=embeddings,
         seed=seed,
         overwrite=overwrite,

@@ -9,11 +9,12 @@ import torch
 
 from pairmine.errors import PairmineError
 from pairmine.eval.groups import Encoded, Scores, score_groups
+from pairmine.eval.holding import held_rows
+from pairmine.mining.families import families
 from pairmine.mining.request import training_rows
 from pairmine.projection.rowwise import joint_groups, map_rows
 from pairmine.store import Store
 from pairmine.store.groups import attribute_columns
-from pairmine.store.sorting import group_by
 from pairmine.store.splits import usual_name
 from pairmine.store.store import encode
 
@@ -38,18 +39,19 @@ class Rows:
         """Each row's group, numbered from 0. A missing attribute counts as one more value."""
         return joint_groups([self.y, *(codes for _, codes in self.attributes.values())])
 
+    @cached_property
+    def families(self) -> np.ndarray:
+        return families(self.store.vectors, self.y)
+
     def select(self, places: np.ndarray) -> "Rows":
         attributes = {name: (v, codes[places]) for name, (v, codes) in self.attributes.items()}
         return Rows(self.store.select(places), self.classes, self.y[places], attributes)
 
     def hold_out(self, share: float, seed: int, strata: np.ndarray) -> tuple["Rows", "Rows"]:
-        """The rest, and `share` of each stratum. Every stratum keeps a row among the rest."""
-        rng, held = np.random.default_rng(seed), np.zeros(len(self), bool)
-        for _, places in group_by(strata):
-            count = min(round(share * len(places)), len(places) - 1)
-            held[rng.permutation(places)[:count]] = True
+        """The rest, and `share` of each stratum. Copies and near-copies stay on one side."""
+        held = held_rows(strata, self.families, share, seed)
         if not held.any():
-            raise PairmineError(f"{len(self)} training rows are too few to hold any out. Add more.")
+            raise PairmineError("There are too few distinct rows to hold any out. Add more.")
         return self.select(np.flatnonzero(~held)), self.select(np.flatnonzero(held))
 
     def score(self, logits: torch.Tensor) -> Scores:

@@ -4,6 +4,7 @@ import json
 import re
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import as_file, files
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,11 @@ from pairmine.encode.inputs import RecordedEncoder, as_embeddings
 from pairmine.encode.layouts import holds_images, list_images
 from pairmine.errors import PairmineError, require_options
 from pairmine.eval import Report, evaluate
+from pairmine.eval.holding import hold_out
 from pairmine.files.paths import Address, Location, PathLike, is_within, locate
 from pairmine.manifests import write_manifest
 from pairmine.mining import Pairs, mine_pairs
+from pairmine.mining.families import families
 from pairmine.mining.request import check_options, training_rows
 from pairmine.outputs import claimed, staged
 from pairmine.projection import Debiaser
@@ -26,9 +29,6 @@ from pairmine.projection.validation import overlap, validation_rows
 from pairmine.report import PAGE_FILE, Page
 from pairmine.store import Store, as_store
 from pairmine.store.groups import attribute_columns
-from pairmine.store.sorting import group_by
-
-HELD_OUT_SHARE = 0.2
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,6 +63,7 @@ def run(
     groups: Any = None,
     split: str | None = None,
     test_split: str | None = None,
+    hold_out_by: str | None = None,
     val: Any = None,
     val_groups: Any = None,
     embeddings: PathLike | None = None,
@@ -72,10 +73,12 @@ def run(
 ) -> Run:
     """Mine and fit on the training rows, and score the test rows by `groups`.
 
-    Without a split column, a fifth of each class is held out for scoring. `output` receives
-    `pairs/`, `model/`, `scores.json`, and `report.html` with its two tables of suspect rows.
-    `options` are those of `Debiaser`, `open` and `embed`, and `val` and `val_groups` those of
-    `Debiaser.fit`.
+    Without a split column, a fifth of each class is held out for scoring. Copies and near-copies
+    stay on one side, as do rows that share a value of the column `hold_out_by`.
+
+    `output` receives `pairs/`, `model/`, `scores.json`, and `report.html` with its two tables of
+    suspect rows. `options` are those of `Debiaser`, `open` and `embed`, and `val` and `val_groups`
+    those of `Debiaser.fit`.
 
     Images are encoded first. Their store is kept at `embeddings`, by default beside `output` as
     OUTPUT.embeddings, and is reused by the next run whatever becomes of this one.
@@ -88,9 +91,19 @@ def run(
     mining = model._settings().mining
     check_options(**mining)
 
-    def divide(whole: Store) -> tuple[Store, Store, dict[str, Any], list[str]]:
+    def divide(whole: Store, blank: bool = False) -> tuple[Store, Store, dict[str, Any], list[str]]:
         """It also runs before images are encoded, so that a mistake here costs no time."""
-        train, test, notes = _train_and_test(whole, split, test_split, seed)
+        train = training_rows(whole, split)
+        if test_split is None and len(train) == int((whole.labels >= 0).sum()):
+            family = np.arange(len(train)) if blank else families(train.vectors, train.labels)
+            train, test, notes = hold_out(train, family, hold_out_by, seed)
+        elif hold_out_by is not None:
+            raise PairmineError(
+                "The data has splits of its own, so no rows are held out. Leave out --hold-out-by, "
+                "or give it with --split all and no --test-split to divide all the rows anew."
+            )
+        else:
+            test, notes = _test_rows(whole, train, test_split), []
         published = whole.groups if isinstance(whole, Embedded) else None
         test.labels_among(train.classes)
         return (
@@ -102,7 +115,8 @@ def run(
 
     with nullcontext() if output is None else claimed(output, "run", overwrite):
         options |= {"keep_at": _embeddings_path(embeddings, output), "overwrite": overwrite}
-        whole = as_embeddings(data, rehearse=divide, device=model.device, **options)
+        rehearse = partial(divide, blank=True)
+        whole = as_embeddings(data, rehearse=rehearse, device=model.device, **options)
         train, test, attributes, notes = divide(whole)
         if val is not None:
             val = _validation_rows(val, whole, test, model.device)
@@ -152,22 +166,11 @@ def _embeddings_path(embeddings: PathLike | None, output: PathLike | None) -> Ad
     return embeddings or folder.with_name(f"{folder.name}.embeddings")
 
 
-def _train_and_test(
-    whole: Store, split: str | None, test_split: str | None, seed: int
-) -> tuple[Store, Store, list[str]]:
-    train = training_rows(whole, split)
-    if test_split is None and len(train) == int((whole.labels >= 0).sum()):
-        rng, held = np.random.default_rng(seed), np.zeros(len(train), bool)
-        for _, rows in group_by(train.labels):
-            held[rng.choice(rows, round(HELD_OUT_SHARE * len(rows)), replace=False)] = True
-        if not held.any():
-            raise PairmineError("There are too few rows to hold any out. Use fit instead of run.")
-        note = f"There was no test split, so {held.sum():,} random rows were held out for scoring."
-        return train.select(~held), train.select(held), [note]
+def _test_rows(whole: Store, train: Store, test_split: str | None) -> Store:
     try:
         test = whole.split(test_split or "test").labelled()
     except PairmineError as error:
         raise PairmineError(re.sub(r"--split(?!-)", "--test-split", str(error))) from error
     if overlap(test, train):
         raise PairmineError("The training and test rows overlap. Check --split and --test-split.")
-    return train, test, []
+    return test
