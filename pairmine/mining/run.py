@@ -16,12 +16,15 @@ from pairmine.mining.request import Request
 from pairmine.mining.selection import cross_pairs, nothing_selected
 from pairmine.runner import Runner, Workers
 from pairmine.store import Store
+from pairmine.store.accounting import account
 
 
 def mine(request: Request, workers: Workers) -> Pairs:
     store, notes = request.rows(), list[str]()
     with serial_kernels(), journalled(store, request, workers, notes) as runner:
         pairs = _mine(store, request, miner_for(store, request, runner))
+    if not (isinstance(request.X, Store) and len(request.X) == len(store)):
+        notes += account(store)  # or else the caller chose the rows, and knows of the others
     pairs.info["notes"].extend(notes)
     return pairs
 

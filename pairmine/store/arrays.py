@@ -18,6 +18,7 @@ from pairmine.store.readers import with_fields
 from pairmine.store.readers.tensors import is_tensor, to_numpy
 from pairmine.store.records import from_lists, from_table
 from pairmine.store.store import Store
+from pairmine.store.values import tidy
 
 
 def as_store(
@@ -131,5 +132,6 @@ def _with_labels(store: Store, y: Any, rows: np.ndarray) -> Store:
     places = np.full(store.vectors.starts[-1], -1)
     places[rows] = np.arange(len(rows))
     labels = assign_roles(pa.table({"label": labels}), Columns())["label"]
+    labels = tidy(labels, "label")
     placed = {"label": labels.take(pa.array(places, mask=places < 0))}
     return replace(store, metadata=pa.table(columns_of(store.metadata) | placed))

@@ -1,22 +1,18 @@
 """Checked batches as one `Store`."""
 
-import logging
 import tempfile
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from pairmine.errors import listing
 from pairmine.store.batches import Batch
-from pairmine.store.columns import is_text, stack_tables
+from pairmine.store.columns import stack_tables
+from pairmine.store.splits import usual_names
 from pairmine.store.store import Store
+from pairmine.store.values import spellings, tidy
 from pairmine.store.vectors import Vectors
-
-log = logging.getLogger("pairmine")
 
 SPILL_BYTES = 256 << 20
 SMALL_BYTES = 16 << 20
@@ -65,16 +61,17 @@ def gather(batches: Iterable[Batch], *, copy: bool = True) -> Store:
         else part
         for part in parts
     ]
-    metadata = stack_tables(tables)
-    if "label" in metadata.column_names and is_text(metadata["label"].type):
-        _warn_of_lookalikes(metadata["label"].unique().drop_null().to_pylist())
-    return Store(Vectors(chunks, np.delete(np.arange(count), faulty)), metadata)
+    metadata = tidy_roles(stack_tables(tables))
+    invalid = np.array(faulty, int)
+    return Store(Vectors(chunks, np.delete(np.arange(count), invalid)), metadata, invalid=invalid)
 
 
-def _warn_of_lookalikes(classes: list[str]) -> None:
-    """They are not merged, since "a" and "A" may well be two classes."""
-    spellings = defaultdict(list)
-    for name in classes:
-        spellings[unicodedata.normalize("NFKC", name).casefold().strip(" .\t\0")].append(name)
-    if alike := [name for names in spellings.values() if len(names) > 1 for name in names]:
-        log.warning("These labels look alike, but count as different classes: %s.", listing(alike))
+def tidy_roles(table: pa.Table, quiet: bool = False) -> pa.Table:
+    """One spelling for each label and split. Shards keep them as typed, since rows that are
+    appended later can change which is the commonest, or what -1 means.
+    """
+    for name, keys in (("label", spellings), ("split", usual_names)):
+        if name in table.column_names:
+            column = tidy(table[name], "" if quiet else name, keys)
+            table = table.set_column(table.column_names.index(name), name, column)
+    return table

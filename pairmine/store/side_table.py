@@ -16,7 +16,8 @@ from pairmine.store.batches import Batch, columns_of
 from pairmine.store.columns import Columns, is_text, match_column, role_column
 from pairmine.store.readers.matrices import to_values
 from pairmine.store.readers.numpy import map_npy
-from pairmine.store.tables import open_text, read_table, reading, typed
+from pairmine.store.tables import open_text, read_table, reading
+from pairmine.store.values import typed
 
 log = logging.getLogger("pairmine")
 

@@ -1,8 +1,7 @@
 """Embeddings with their labels and metadata."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +13,9 @@ from pairmine.errors import PairmineError, listing
 from pairmine.files.paths import Location
 from pairmine.store.checking import Digest
 from pairmine.store.columns import is_text, require_column
-from pairmine.store.splits import usual_name
+from pairmine.store.splits import matching
+from pairmine.store.values import places_among, plain
 from pairmine.store.vectors import Vectors
-
-log = logging.getLogger("pairmine")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +32,7 @@ class Store:
     encoder: dict[str, Any] | None = None
     split_name: str | None = None
     inputs: tuple[Location, ...] = ()  # what it was read from, which no output may replace
+    invalid: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # rows that were skipped
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -91,24 +90,18 @@ class Store:
                 f"There is no split column to find {name!r} in. Name one with --split-column."
             )
         values, codes = encode(self.column("split"))
-        spelled = [str(value).strip().casefold() for value in values]
-        wanted = [value == str(name).casefold() for value in spelled]
-        if not any(wanted):
-            wanted = [usual_name(value) == usual_name(str(name)) for value in spelled]
-        if not any(wanted):
+        if not (wanted := matching(name, values.tolist())):
             raise PairmineError(
                 f"No row is in split {name!r}; the splits are {listing(values.tolist())}. "
                 "Choose one with --split, or use --split all."
             )
-        return replace(self.select(np.isin(codes, np.flatnonzero(wanted))), split_name=name)
+        return replace(self.select(np.isin(codes, wanted)), split_name=name)
 
     def labelled(self) -> "Store":
         """The rows that have a label."""
         missing = int((self.labels < 0).sum())
         if missing == len(self):
             raise PairmineError("None of these rows has a label. Check --label-column and --split.")
-        if missing:
-            log.warning("Left out %d rows that have no label.", missing)
         return self.select(self.labels >= 0) if missing else self
 
     @property
@@ -123,13 +116,14 @@ class Store:
 
     def labels_among(self, classes: np.ndarray) -> np.ndarray:
         """Each row's place among a model's `classes`, which must include every label here."""
-        places = {label: place for place, label in enumerate(classes.tolist())}
-        if unseen := [label for label in self.classes.tolist() if label not in places]:
+        ours, known = self.classes.tolist(), classes.tolist()
+        places = places_among(ours, known)
+        if unseen := [label for label, place in zip(ours, places, strict=True) if place is None]:
             raise PairmineError(
                 f"The labels {listing(unseen)} were not among the training rows, which had "
-                f"{listing(places)}. Check --label-column, or remove or relabel those rows."
+                f"{listing(known)}. Check --label-column, or remove or relabel those rows."
             )
-        return np.array([*(places[label] for label in self.classes.tolist()), -1])[self.labels]
+        return np.array([*places, -1])[self.labels]
 
     @cached_property
     def _encoded_labels(self) -> tuple[np.ndarray, np.ndarray]:
@@ -161,12 +155,7 @@ class Store:
 
 def encode(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted distinct values, and each row's place among them: -1 for null, NaN or ""."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if pa.types.is_nested(column.type):
-        raise PairmineError(
-            f"A column of {column.type} cannot sort rows into groups. Name another."
-        )
+    column = plain(column)
     if column.null_count == len(column):
         return np.array([]), np.full(len(column), -1, np.int32)
     values = pc.unique(column).drop_null().sort()

@@ -10,11 +10,11 @@ from typing import Any, TextIO
 from zipfile import BadZipFile
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pairmine.errors import PairmineError, listing
 from pairmine.store.delimited import read_rows
+from pairmine.store.values import typed
 
 DELIMITED = (".csv", ".tsv")
 JSON_LINES = (".jsonl", ".ndjson")
@@ -77,16 +77,6 @@ def whole(pieces: Iterable[pa.Table], path: Path) -> pa.Table:
     if path.suffix.lower() in JSON_LINES:
         return table
     return pa.table([typed(column) for column in table.columns], table.column_names)
-
-
-def typed(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Empty cells become null, and integers become numbers if that loses nothing."""
-    text = pc.if_else(pc.equal(text, ""), None, text)
-    # pandas writes 1 as 1.0 once its column has a gap.
-    for ending in ("", r"\.0"):
-        if pc.all(pc.match_substring_regex(text, rf"^(0|-?[1-9]\d{{0,17}}){ending}$")).as_py():
-            return pc.replace_substring(text, ".0", "").cast(pa.int64())
-    return text if text.null_count < len(text) else pa.chunked_array([pa.nulls(len(text))])
 
 
 def _pieces(rows: Iterator[Any]) -> Iterator[list[Any]]:

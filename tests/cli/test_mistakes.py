@@ -179,8 +179,8 @@ def test_a_threshold_that_selects_nothing_or_everything_draws_advice(options, ad
     assert "--pu" not in str(pairmine.mine_pairs(X, Y))
 
 
-def test_a_continuous_attribute_draws_a_warning():
-    assert "40 values in 40 rows" in call("eval model data.parquet --groups weight").stderr
+def test_a_continuous_attribute_is_cut_into_quartiles():
+    assert "its quartiles" in call("eval model data.parquet --groups weight").stderr
     assert not call("eval model data.parquet --groups place").stderr
 
 

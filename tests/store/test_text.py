@@ -62,7 +62,7 @@ def test_a_lone_column_keeps_its_gaps_and_quoted_commas():
 def test_a_column_is_typed_by_all_its_cells(monkeypatch):
     monkeypatch.setattr(tables, "PIECE_ROWS", 2)
     store = pairmine.open(saved("ID,Label,Embedding\n1,1,1 2\n2,2,3 4\n007,NA,5 6\n"))
-    assert store.table().to_pydict() == {"id": ["1", "2", "007"], "label": ["1", "2", "NA"]}
+    assert store.table().to_pydict() == {"id": ["1", "2", "007"], "label": [1, 2, None]}
     assert store.to_numpy().tolist() == [[1, 2], [3, 4], [5, 6]]
 
 
@@ -135,9 +135,3 @@ def test_json_lines_keep_text_and_late_keys(X, monkeypatch):
 def test_a_bad_json_line_is_named():
     with pytest.raises(PairmineError, match="line 2 is not a JSON object"):
         pairmine.open(saved('{"embedding": [1]}\n[1]\n', "a.jsonl"))
-
-
-def test_labels_that_look_alike_are_kept_apart_and_named(caplog):
-    store = pairmine.open(saved("label,embedding\ncat,1 2\nCat,2 1\ndog,1 1\n"))
-    assert store.classes.tolist() == ["Cat", "cat", "dog"]
-    assert "different classes: 'cat', 'Cat'." in caplog.text

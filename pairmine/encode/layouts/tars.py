@@ -17,7 +17,7 @@ from pairmine.encode.layouts.listing import IMAGE_SUFFIXES, Listing, is_hidden
 from pairmine.errors import PairmineError
 from pairmine.progress import track
 from pairmine.store.columns import Columns, assign_roles
-from pairmine.store.tables import typed
+from pairmine.store.values import typed
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
 CLASS_SUFFIXES = (".cls", ".label")

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from pairmine.errors import PairmineError, listing
 from pairmine.manifests import kind_of, read_manifest
 from pairmine.store.readers.formats import find_reader
-from pairmine.store.splits import split_in
+from pairmine.store.splits import splits_of
 from pairmine.store.tables import reading
 
 log = logging.getLogger("pairmine")
@@ -45,7 +45,7 @@ def find_sources(
     if len(set(places)) < len(places):
         raise PairmineError(f"{listing(map(str, paths))} name the same rows twice. Remove one.")
     root = os.path.commonpath([_absolute(path).parent for path in paths] if joining else places)
-    splits = [split_in(place.relative_to(root)) for place in places]
+    splits = splits_of([place.relative_to(root) for place in places])
     if len(set(splits)) > 1 or (joining and splits[0] != implied):
         for source, split in zip(sources, splits, strict=True):
             if split:
