@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._stage: tuple[Any, Callable[[Any], Any]] | None = None
+        self._fetching = threading.Lock()
         FileArray.downloads = machine_downloads()
         spare_the_collector()
 
@@ -31,8 +33,9 @@ class Worker:
     def run(self, sent: list[Any], number: int, task: Any) -> tuple[int, Any]:
         """`sent` holds a reference to the stage's function, which is fetched once."""
         use_one_core()
-        if (stage := self._stage) is None or stage[0] != sent[0]:
-            self._stage = stage = sent[0], ray.get(sent[0])
+        with self._fetching:  # or each of a GPU worker's threads would load its own encoder
+            if (stage := self._stage) is None or stage[0] != sent[0]:
+                self._stage = stage = sent[0], ray.get(sent[0])
         return number, stage[1](task)
 
     def tidy(self) -> None:

@@ -55,7 +55,8 @@ def embed(
         model: A short name such as "clip", "siglip" or "dinov2", a name from open_clip, timm or
             the Hub, or a folder. The default is the model that `output` records, or else "clip".
         image_size: The side in pixels, for timm models that can be resized.
-        precision: "auto" takes a low precision if it is faster and agrees; "float32" never does.
+        precision: "auto" takes a low precision where the hardware has one and the model agrees
+            with float32 on fixed test pictures; "float32" never does.
         cluster: Run on the Ray cluster at this address, or on a new one for "local".
         split: Encode only this split.
         overwrite: Allow an update that drops rows from `output` or changes its encoder.
@@ -119,7 +120,7 @@ def embed_listing(
         **{each.name: getattr(store, each.name) for each in fields(Store)},
         encoded=outcome.encoded,
         skipped=outcome.skipped,
-        precision="; ".join(sorted(outcome.precisions)),
+        precision="; ".join(sorted(outcome.precisions)) or Embedded.precision,
         groups=images.groups,
     )
 

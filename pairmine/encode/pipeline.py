@@ -2,10 +2,10 @@
 
 import logging
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -31,6 +31,8 @@ T = TypeVar("T")
 BATCH_SIZES = {"cpu": 16, "cuda": 64}
 IMAGES_PER_TASK = 8
 SKIPPED = "Skipped %r: %s."
+
+_first_tile = threading.Lock()
 
 
 class _Loaded(NamedTuple):
@@ -89,10 +91,14 @@ class _Tile:
     precision: str
     shelf: Shelf
     known: np.ndarray
+    _infer: Inference | None = None
 
-    @cached_property
+    @property
     def infer(self) -> Inference:
-        return Inference(self.towers.image, resolve_device(self.device), self.precision)
+        with _first_tile:  # a GPU's worker starts several tiles at once
+            if self._infer is None:
+                self._infer = Inference(self.towers, resolve_device(self.device), self.precision)
+            return self._infer
 
     def __call__(self, images: Listing) -> Outcome:
         journal = Journal(self.shelf, self.known)
@@ -135,7 +141,7 @@ def _encode_new(
                 encode_waiting()
     finally:
         journal.save()
-    outcome.precisions.add(infer.description)
+    outcome.precisions |= infer.used
     return outcome
 
 

@@ -1,92 +1,105 @@
-"""Inference in low precision, for as long as it is both faster and faithful."""
+"""Inference in low precision, where the hardware has it and the model bears it.
 
-import logging
+The choice sees only the hardware and the model: no clock, and none of the user's images. So an
+image gets the same embedding on any day, in any order, and after any interruption.
+"""
+
 import threading
-import time
 from collections.abc import Callable
 from copy import deepcopy
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
-log = logging.getLogger("pairmine")
+from pairmine.encode.towers import Towers
 
 PRECISIONS = ("auto", "float32")
-MIN_COSINE = 0.998
-MIN_SPEEDUP = 1.15
-AUDIT_EVERY = 16  # batches; one image of that batch is encoded again in float32
+MOST_ERROR = 0.1  # how far a test picture may move, as a share of the distance between two
+PICTURES = 8
+Forward = Callable[[Tensor], Tensor]
 
 
 def fast_types(device: torch.device) -> list[torch.dtype]:
-    """The types worth a trial. Float16 is the more exact, unless the model overflows in it."""
+    """The types that `device` multiplies natively, the more exact first."""
     if device.type == "cuda":
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         return [torch.float16, *[torch.bfloat16] * has_bfloat16]
-    if torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        return [torch.bfloat16]
-    return []
+    # oneDNN also claims bfloat16 on older AVX-512 processors, where it is emulated and slower.
+    is_native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    return [torch.bfloat16] * is_native
 
 
 class Inference:
-    """Embeds batches of pixels. The first batch is the trial of the low precisions."""
+    """Embeds batches of pixels. The model goes to the device with the first batch."""
 
-    def __init__(self, tower: nn.Module, device: torch.device, precision: str = "auto") -> None:
-        self.tower, self.device = tower.to(device), device
-        self.untried = fast_types(device) if precision == "auto" else []
-        self.low: Callable[[Tensor], Tensor] | None = None
+    def __init__(self, towers: Towers, device: torch.device, precision: str = "auto") -> None:
+        self.towers, self.device = towers, device
+        self.types = fast_types(device) if precision == "auto" else []
+        self.low: Forward | None = None
         self.batches = 0
+        self.used: set[str] = set()  # the precisions of what has been returned so far
+        self._low_name = ""
         self._turn = threading.Lock()
-        self.verdict = ""  # of the trial
-        self.description = "float32"  # of what has been returned so far
 
     def __call__(self, pixels: Tensor) -> Tensor:
         # A cluster's GPU worker decodes several tiles at once, and they take turns here.
-        with self._turn, torch.inference_mode():
-            return self._embed(pixels.to(self.device))
+        with self._turn:
+            if not self.batches:
+                self._load()
+            self.batches += 1
+            with torch.inference_mode():
+                return self._embed(pixels.to(self.device))
 
     def _embed(self, pixels: Tensor) -> Tensor:
-        self.batches += 1
-        if self.untried:
-            return self._trial(pixels)
         if self.low is None:
+            self.used.add("float32")
             return self._exact(pixels)
         vectors = self.low(pixels)
-        is_audited = self.batches % AUDIT_EVERY == 0
-        if vectors.isfinite().all() and (
-            not is_audited or _agreement(vectors[:1], self._exact(pixels[:1])) >= MIN_COSINE
-        ):
-            self.description = self.verdict
-            return vectors
-        log.warning("Low precision strayed from float32, so the other images use float32.")
-        self.low = None
-        if self.description == self.verdict:
-            self.description += ", then float32 once it strayed"
-        return self._exact(pixels)
+        self.used.add(self._low_name)
+        for row in (~vectors.isfinite().all(dim=1)).nonzero():
+            vectors[row] = self._exact(pixels[row])
+            self.used.add("float32 where that overflowed")
+        return vectors
 
     def _exact(self, pixels: Tensor) -> Tensor:
-        return self.tower(pixels).cpu()
+        return self.towers.image(pixels).cpu()
 
-    def _trial(self, pixels: Tensor) -> Tensor:
-        exact, exact_seconds = _timed(self._exact, pixels)
-        types, self.untried = self.untried, []
-        for dtype in types:
-            low = _lowered(self.tower, dtype, self.device)
+    @torch.no_grad()
+    def _load(self) -> None:
+        self.towers.image.to(self.device)
+        if not self.types:
+            return
+        pixels = torch.stack([*map(self.towers.preprocess, trial_pictures())]).to(self.device)
+        exact = normalize(self._exact(pixels))
+        for dtype in self.types:
+            low = _lowered(self.towers.image, dtype, self.device)
             try:
-                vectors, seconds = _timed(low, pixels)
+                error = (normalize(low(pixels)) - exact).norm(dim=1).mean()
             except RuntimeError:  # some layer has no kernel for this type
                 continue
-            cosine = _agreement(vectors, exact)
-            if cosine >= MIN_COSINE and seconds * MIN_SPEEDUP <= exact_seconds:
-                name = str(dtype).removeprefix("torch.")
-                self.low = low
-                self.verdict = f"{name} (cosine to float32 {cosine:.4f} or more in the trial)"
-                break
-        return exact
+            # A cosine would flatter a model whose embeddings all share a large offset.
+            if error <= MOST_ERROR * torch.pdist(exact).mean():
+                self.low, self._low_name = low, str(dtype).removeprefix("torch.")
+                return
 
 
-def _lowered(
-    tower: nn.Module, dtype: torch.dtype, device: torch.device
-) -> Callable[[Tensor], Tensor]:
+def trial_pictures() -> list[Image.Image]:
+    """Always the same ones: blotches of every size, as photographs have."""
+    rng, sides = np.random.default_rng(0), [2, 4, 8, 16, 32, 64, 128]
+
+    def blotches(side: int) -> np.ndarray:
+        coarse = Image.fromarray(rng.integers(256, size=(side, side, 3), dtype=np.uint8))
+        return np.asarray(coarse.resize((256, 256), Image.Resampling.BICUBIC))
+
+    mixes = rng.dirichlet(np.ones(len(sides)), PICTURES)
+    mixed = (np.average([*map(blotches, sides)], axis=0, weights=mix) for mix in mixes)
+    return [Image.fromarray((2 * each - 128).clip(0, 255).astype(np.uint8)) for each in mixed]
+
+
+def _lowered(tower: nn.Module, dtype: torch.dtype, device: torch.device) -> Forward:
     # Autocast alone would convert every weight again for every batch.
     copy = deepcopy(tower)
     for name, parameter in copy.named_parameters():
@@ -98,14 +111,3 @@ def _lowered(
             return copy(pixels).float().cpu()
 
     return forward
-
-
-def _timed(forward: Callable[[Tensor], Tensor], pixels: Tensor) -> tuple[Tensor, float]:
-    forward(pixels[:1])  # the first call also loads kernels
-    start = time.perf_counter()
-    return forward(pixels), time.perf_counter() - start
-
-
-def _agreement(vectors: Tensor, exact: Tensor) -> float:
-    """The lowest cosine. It is NaN, and so fails every comparison, after an overflow."""
-    return float(torch.cosine_similarity(vectors, exact).min())

@@ -1,28 +1,30 @@
+import shutil
+import time
+
+import numpy as np
 import pytest
 import torch
 
 import pairmine
 from pairmine.encode import precision
-from pairmine.encode.precision import Inference
+from pairmine.encode.precision import Inference, fast_types
+from pairmine.encode.towers import Towers
 
 CPU = torch.device("cpu")
 ORDINARY = torch.tensor([[1.0, 0.3], [0.2, 1.0]])
-# Bfloat16 rounds both values to 256, and so loses their difference.
-DELICATE = torch.tensor([[256.9, 256.0]])
 
 
 @pytest.fixture
 def forced(monkeypatch):
-    """Bfloat16 counts as the faster type, whatever this machine has."""
+    """Bfloat16 counts as a native type, whatever this machine has."""
     monkeypatch.setattr(precision, "fast_types", lambda device: [torch.bfloat16])
-    monkeypatch.setattr(precision, "MIN_SPEEDUP", 0.0)
 
 
-@pytest.fixture
-def difference():
+def linear(offset=0.0):
+    """It embeds two values of a picture. Bfloat16 keeps eight bits of them and the offset."""
     layer = torch.nn.Linear(2, 2, bias=False).requires_grad_(False)
-    layer.weight.copy_(torch.tensor([[1.0, -1.0], [0.001, 0.0]]))
-    return layer
+    layer.weight.copy_(torch.tensor([[1.0, -0.3], [0.1, 0.7]]))
+    return Towers(layer, lambda image: torch.tensor(image.getpixel((9, 9))[:2]) / 256 + offset, {})
 
 
 @pytest.mark.parametrize("library", ["clip", "vit"])
@@ -36,36 +38,39 @@ def test_low_precision_agrees_and_is_the_same_encoder(tmp_path, colours, request
     assert low.encoder == exact.encoder
 
 
-def test_a_type_that_disagrees_is_refused(forced, difference):
-    infer = Inference(difference, CPU)
-    infer(DELICATE)
-    assert torch.equal(infer(ORDINARY), difference(ORDINARY))
-    assert infer.description == "float32"
+def test_an_embedding_depends_on_no_clock_and_no_other_image(
+    tmp_path, colours, clip, forced, monkeypatch
+):
+    whole = pairmine.embed(colours, tmp_path / "whole", model=clip)
+    monkeypatch.setattr(time, "perf_counter", lambda: 0.0)
+    part = shutil.copytree(colours, tmp_path / "images")
+    for file in sorted(file for file in part.rglob("*") if file.is_file())[:17]:
+        file.unlink()
+    later = pairmine.embed(part, tmp_path / "later", model=clip)
+    assert whole.precision == later.precision == "bfloat16"
+    np.testing.assert_allclose(later.to_numpy(), whole.to_numpy()[17:], atol=1e-5)
 
 
-def test_a_type_that_is_no_faster_is_refused(forced, difference, monkeypatch):
-    monkeypatch.setattr(precision, "MIN_SPEEDUP", 1e9)
-    infer = Inference(difference, CPU)
-    infer(ORDINARY)
-    assert torch.equal(infer(ORDINARY), difference(ORDINARY))
-    assert infer.description == "float32"
+@pytest.mark.parametrize(("offset", "used"), [(0, "bfloat16"), (200, "float32")])
+def test_a_type_that_blurs_the_pictures_together_is_refused(forced, offset, used):
+    towers = linear(offset)
+    infer = Inference(towers, CPU)
+    assert torch.equal(infer(ORDINARY), towers.image(ORDINARY)) == (used == "float32")
+    assert infer.used == {used}
 
 
-def test_a_later_audit_ends_low_precision(forced, difference, monkeypatch):
-    monkeypatch.setattr(precision, "AUDIT_EVERY", 3)
-    infer = Inference(difference, CPU)
-    infer(ORDINARY)
-    infer(ORDINARY)
-    assert infer.description.startswith("bfloat16")
-    assert torch.equal(infer(DELICATE), difference(DELICATE))
-    assert torch.equal(infer(ORDINARY), difference(ORDINARY))
-    assert "strayed" in infer.description
+@pytest.mark.parametrize("is_native", [False, True])
+def test_emulated_bfloat16_is_not_taken(monkeypatch, is_native):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: is_native)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    assert fast_types(CPU) == [torch.bfloat16] * is_native
 
 
-def test_an_overflow_is_encoded_again(forced, difference, monkeypatch):
+def test_only_an_image_that_overflows_is_encoded_again(monkeypatch):
     monkeypatch.setattr(precision, "fast_types", lambda device: [torch.float16])
-    infer = Inference(difference, CPU)
-    infer(ORDINARY)
-    infer(ORDINARY)
-    assert infer.description.startswith("float16")
-    assert torch.equal(infer(ORDINARY * 1e6), difference(ORDINARY * 1e6))
+    towers, mixed = linear(), ORDINARY * torch.tensor([[1], [1e6]])
+    infer = Inference(towers, CPU)
+    before, during = infer(ORDINARY), infer(mixed)
+    assert torch.equal(during[0], before[0]) and torch.equal(infer(ORDINARY), before)
+    assert torch.equal(during[1:], towers.image(mixed[1:]))
+    assert infer.used == {"float16", "float32 where that overflowed"}

@@ -1,3 +1,6 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 """A real Ray cluster of two nodes, on loopback. Drivers are processes of their own."""
 
 import json
@@ -5,7 +8,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -163,3 +165,25 @@ def test_mistakes_get_one_message(cluster, data):
         out, err = driver.communicate(timeout=120)
         assert (driver.returncode, out, err.count("\n")) == (1, "", 1) and message in err, err
     assert [path.name for path in Path().iterdir()] == ["data.parquet"]
+
+
+def test_a_workers_threads_share_one_encoder(monkeypatch):
+    from pairmine.cluster import worker
+    from pairmine.encode import pipeline
+
+    def slowly(make):
+        return lambda *_: time.sleep(0.05) or make()
+
+    def tile():
+        encoding = pipeline._Tile(None, "cpu", "float32", None, None)
+        return lambda _: encoding.infer
+
+    monkeypatch.setattr(worker, "machine_downloads", lambda: None)
+    monkeypatch.setattr(worker, "spare_the_collector", lambda: None)
+    monkeypatch.setattr(worker, "use_one_core", lambda: None)
+    monkeypatch.setattr(worker.ray, "get", slowly(tile))
+    monkeypatch.setattr(pipeline, "Inference", slowly(object))
+    actor = worker.Worker()
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda number: actor.run(["stage"], number, None), range(4)))
+    assert len({encoder for _, encoder in results}) == 1
