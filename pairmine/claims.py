@@ -3,7 +3,7 @@
 import errno
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from pathlib import Path
 from pairmine.errors import PairmineError
 from pairmine.files.locks import LOCK, Busy, locked
 from pairmine.files.paths import Address, Location, children, is_within, locate, remove
+from pairmine.files.s3 import Confirm
 from pairmine.files.swaps import settle, work_folder
 
 WORTH_KEEPING_SECONDS = 60
@@ -23,7 +24,7 @@ class Claim:
 
     target: Location
     work: Location
-    confirm: Callable[[], None]  # raises unless the right still holds
+    confirm: Confirm
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -64,7 +65,7 @@ def reserved(path: Address) -> Iterator[Claim]:
                 stack.callback(_remove_if_empty, made)
             claim = Claim(target, work, stack.enter_context(locked(work)))
             stack.callback(_claims.reset, _claims.set((*held, claim)))
-            settle(target)
+            settle(target, claim.confirm)
             with _cleared_after(claim):
                 yield claim
     except Busy:

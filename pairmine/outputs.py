@@ -1,13 +1,14 @@
 """Outputs that appear whole or not at all, and destroy nothing unasked."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from pairmine.claims import Claim, checked_place, reserved
 from pairmine.errors import PairmineError, listing
-from pairmine.files.paths import Address, children, entries, is_within, locate
+from pairmine.files.paths import Address, Location, children, entries, is_within, locate
 from pairmine.files.swaps import INDEX_FOLDER, MANIFEST, settle, swap_in, whole_version
 from pairmine.manifests import parse_manifest
 
@@ -21,14 +22,22 @@ LATER_IN_A_STORE = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class FileKind:
+    """An output that is a single file, and so has no manifest to say what it is."""
+
+    name: str
+    matches: Callable[[Location], bool]
+
+
+Kind = str | FileKind  # a string is the kind of folder that a manifest names
+
+
 @contextmanager
 def claimed(
-    path: Address, kind: str | None, overwrite: bool = False, inputs: Iterable[Address] = ()
+    path: Address, kind: Kind, overwrite: bool = False, inputs: Iterable[Address] = ()
 ) -> Iterator[Claim]:
-    """Hold `path` for the length of a job, refusing at once what `staged` would refuse later.
-
-    `kind` is the kind of folder that will be written, or None for a single file.
-    """
+    """Hold `path` for the length of a job, refusing at once what `staged` would refuse later."""
     check_inputs(path, inputs)
     with reserved(path) as claim:
         check_target(path, kind, overwrite)
@@ -37,20 +46,19 @@ def claimed(
 
 @contextmanager
 def staged(
-    path: Address, kind: str | None, overwrite: bool = False, inputs: Iterable[Address] = ()
+    path: Address, kind: Kind, overwrite: bool = False, inputs: Iterable[Address] = ()
 ) -> Iterator[Path]:
-    """Yield a scratch folder (a file's path if `kind` is None) that becomes `path` on success."""
+    """Yield a scratch folder (a file's path, for a `FileKind`) that becomes `path` on success."""
     with claimed(path, kind, overwrite, inputs) as claim, claim.scratch() as scratch:
         new = scratch / claim.target.name
-        if kind:
+        if isinstance(kind, str):
             new.mkdir()
         yield new
         check_target(path, kind, overwrite)
-        claim.confirm()
         try:
-            swap_in(new, claim.target)
+            swap_in(new, claim.target, claim.confirm)
         finally:
-            settle(claim.target)
+            settle(claim.target, claim.confirm)
 
 
 def check_inputs(path: Address, inputs: Iterable[Address]) -> None:
@@ -62,22 +70,27 @@ def check_inputs(path: Address, inputs: Iterable[Address]) -> None:
             )
 
 
-def check_target(path: Address, kind: str | None, overwrite: bool) -> None:
+def check_target(path: Address, kind: Kind, overwrite: bool) -> None:
     """Refuse, before any work is done, an output that would destroy something."""
     target = checked_place(path)
     there = whole_version(target)
-    if not there.exists() or (kind and there.is_dir() and not children(there)):
+    is_folder = isinstance(kind, str)
+    if not there.exists() or (is_folder and there.is_dir() and not children(there)):
         return
+    if isinstance(kind, FileKind):
+        name, is_same = kind.name, there.is_file() and kind.matches(there)
+    else:
+        manifest = parse_manifest(there)
+        name, is_same = kind, manifest.get("pairmine") == kind
     if not overwrite:
         raise PairmineError(f"{target} exists already. Choose another path, or pass --overwrite.")
-    if kind is None and there.is_file():
-        return
-    manifest = parse_manifest(there)
-    if kind is None or manifest.get("pairmine") != kind:
+    if not is_same:
         raise PairmineError(
-            f"{target} is not a {kind or 'file'}, so --overwrite will not replace it. "
-            "Choose another path."
+            f"{target} is not a {name}, so --overwrite will not replace it. "
+            "Choose another path, or delete it first."
         )
+    if not is_folder:
+        return
     unlisted = sorted({*entries(there)} - {MANIFEST, *manifest["contents"]})
     if foreign := [n for n in unlisted if kind != "store" or not LATER_IN_A_STORE.fullmatch(n)]:
         raise PairmineError(

@@ -1,12 +1,17 @@
+import errno
 import json
+import os
+import stat
 from pathlib import Path
 
 import pytest
 
 from pairmine.errors import PairmineError
-from pairmine.files import swaps
+from pairmine.files import locks, swaps
 from pairmine.manifests import kind_of, read_manifest, write_manifest
-from pairmine.outputs import check_inputs, staged
+from pairmine.outputs import FileKind, check_inputs, staged
+
+ANY_FILE = FileKind("file", lambda _: True)
 
 
 @pytest.fixture(autouse=True)
@@ -62,7 +67,7 @@ def test_a_failed_swap_restores_the_old_output(monkeypatch):
 
 
 def test_a_file_that_appears_meanwhile_is_kept():
-    with pytest.raises(PairmineError, match="exists"), staged("a.txt", None) as file:
+    with pytest.raises(PairmineError, match="exists"), staged("a.txt", ANY_FILE) as file:
         file.write_text("ours")
         Path("a.txt").write_text("theirs")
     assert Path("a.txt").read_text() == "theirs"
@@ -96,7 +101,7 @@ def test_one_kind_never_replaces_another():
     for path in ("model", "file", "file/inside", ".", ".."):
         with pytest.raises(PairmineError, match="Choose a"):
             write(path, overwrite=True)
-    with pytest.raises(PairmineError, match="is not a file"), staged("model", None, True):
+    with pytest.raises(PairmineError, match="is not a file"), staged("model", ANY_FILE, True):
         pass
     assert (names(), kind_of("model")) == (["file", "model"], "model")
 
@@ -125,3 +130,43 @@ def test_a_manifest_that_cannot_be_used_says_why():
         file.write_text(text)
         with pytest.raises(PairmineError, match=cause):
             read_manifest("out", "store")
+
+
+def failing_fsync(monkeypatch, code, on):
+    def fsync(descriptor):
+        if on(os.fstat(descriptor).st_mode):
+            raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+
+
+@pytest.mark.parametrize("code", [errno.EINVAL, errno.ENOTSUP, errno.EBADF])
+def test_a_mount_that_cannot_flush_a_folder_is_written_to(monkeypatch, code):
+    failing_fsync(monkeypatch, code, stat.S_ISDIR)
+    write("out")
+    write("out", text="new", overwrite=True)
+    with staged("a.txt", ANY_FILE) as file:
+        file.write_text("new")
+    assert Path("out/parts/a").read_text() == Path("a.txt").read_text() == "new"
+
+
+@pytest.mark.parametrize("on", [stat.S_ISDIR, stat.S_ISREG])
+def test_a_flush_that_really_fails_keeps_the_old_output(monkeypatch, on):
+    write("out")
+    failing_fsync(monkeypatch, errno.EIO, on)
+    with pytest.raises(OSError, match="Input/output"):
+        write("out", text="new", overwrite=True)
+    assert Path("out/parts/a").read_text() == "old"
+
+
+def test_on_a_disk_without_locks_a_lost_lease_writes_nothing(monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOLCK, "no locks")
+
+    monkeypatch.setattr(locks.fcntl, "flock", flock)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.0)  # so the rival takes over at once
+    write("out")
+    with pytest.raises(PairmineError, match="Another run"), staged("out", "store", True):  # noqa: SIM117
+        with locks.locked(Path(".out.partial")):
+            pass
+    assert Path("out/parts/a").read_text() == "old"

@@ -1,5 +1,6 @@
 """What pairmine does to files, alike on a disk and on S3."""
 
+import errno
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from pairmine.errors import PairmineError
-from pairmine.files.s3 import S3Path
+from pairmine.files.s3 import Confirm, S3Path
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,6 +20,9 @@ Location = Path | S3Path
 PathLike = str | Path
 Address = str | Path | S3Path
 TRANSFERS = 8
+# How mounts such as SMB, FUSE and shared VM folders say that they have no such operation.
+CANNOT_FLUSH = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+CANNOT_FLUSH_FOLDER = CANNOT_FLUSH | {errno.EBADF, errno.EACCES, errno.EPERM}
 
 
 def locate(path: Address) -> Location:
@@ -104,22 +108,28 @@ def write_whole(file: Location, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def deliver(file: Path, target: Location) -> None:
+def deliver(file: Path, target: Location, confirm: Confirm | None = None) -> None:
     """Move a finished file into place, so that it survives a power cut."""
     if isinstance(target, S3Path):
-        return target.upload(file)
+        return target.upload(file, confirm)
     flush(file)
+    if confirm:
+        confirm()
     file.replace(target)
     flush(target.parent)
 
 
 def flush(path: Path) -> None:
     """Wait for the disk. A network file system may say only now that it is full."""
-    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (CANNOT_FLUSH_FOLDER if path.is_dir() else CANNOT_FLUSH):
+            raise
 
 
 def at_once(transfer: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -1,14 +1,23 @@
 """`s3://` addresses, with as much of pathlib's interface as pairmine uses."""
 
+import math
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from pairmine.errors import PairmineError
+
+Confirm = Callable[[], None]  # raises unless the right to write still holds
+CONFIRM_SECONDS = 1.0
+PART_BYTES = 64 << 20  # it grows by itself where 10,000 parts would not do
+PARTS_AT_ONCE = 4
+ERRORS = {404: FileNotFoundError, 409: FileExistsError, 412: FileExistsError}
 
 
 @dataclass(frozen=True)
@@ -95,14 +104,85 @@ class S3Path:
         if not missing_ok or self.is_file():
             self.system.delete_file(str(self.key))
 
-    def copy(self, target: "S3Path") -> None:
+    def read_tagged(self) -> tuple[bytes, str]:
+        """The content, and a tag that changes with it."""
+        with _client(self) as client:
+            answer = client.get_object(**self._place)
+            return answer["Body"].read(), answer["ETag"]
+
+    def write_if(self, tag: str, content: bytes) -> bool:
+        """Write only over the content that `tag` stands for. The server decides, in one step."""
+        with suppress(FileNotFoundError, FileExistsError), _client(self) as client:
+            client.put_object(**self._place, Body=content, IfMatch=tag)
+            return True
+        return False
+
+    def copy(self, target: "S3Path", confirm: Confirm | None = None) -> None:
         """Within the server, so no byte passes through this machine."""
-        self.system.copy_file(str(self.key), str(target.key))
+        with _client(self) as client:
+            client.copy(self._place, **target._place, **_transfer(confirm))
 
-    def upload(self, file: Path) -> None:
-        from pyarrow.fs import copy_files
+    def upload(self, file: Path, confirm: Confirm | None = None) -> None:
+        with _client(self) as client:
+            client.upload_file(str(file), **self._place, **_transfer(confirm))
 
-        copy_files(str(file.resolve()), str(self.key), destination_filesystem=self.system)
+    @property
+    def _place(self) -> dict[str, str]:
+        return {"Bucket": self.key.parts[0], "Key": "/".join(self.key.parts[1:])}
+
+
+def _transfer(confirm: Confirm | None) -> dict[str, Any]:
+    """Options for a transfer in parts, which is abandoned unseen if `confirm` raises meanwhile."""
+    from boto3.s3.transfer import TransferConfig
+
+    confirmed_at = -math.inf
+
+    def on_progress(_: int) -> None:
+        nonlocal confirmed_at
+        # The wall clock, since it alone runs on while a laptop sleeps.
+        if confirm and abs(time.time() - confirmed_at) >= CONFIRM_SECONDS:
+            confirmed_at = time.time()
+            confirm()
+
+    on_progress(0)
+    config = TransferConfig(PART_BYTES, PARTS_AT_ONCE, PART_BYTES)
+    return {"Config": config, "Callback": on_progress}
+
+
+@contextmanager
+def _client(path: S3Path) -> Iterator[Any]:
+    """boto3, for what pyarrow lacks: conditional writes, and copies of more than 5 GiB."""
+    from boto3.exceptions import Boto3Error
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        yield _connect(path.system.region, path.options)
+    except (Boto3Error, BotoCoreError, ClientError) as error:
+        answer = error.response if isinstance(error, ClientError) else {}
+        status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        raise ERRORS.get(status, OSError)(f"{path}: {error}") from error
+
+
+@cache
+def _connect(region: str, options: str) -> Any:
+    import boto3
+    from botocore.config import Config
+
+    given = dict(parse_qsl(options))
+    if (server := given.get("endpoint_override")) and "://" not in server:
+        server = f"{given.get('scheme', 'https')}://{server}"
+    config = Config(
+        retries={"mode": "standard"},
+        max_pool_connections=64,
+        # Many servers other than Amazon's have neither names for buckets nor its newer checksums.
+        s3={"addressing_style": "path" if server else "auto"},
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    verify = given.get("tls_ca_file_path") or given.get("tls_ca_dir_path")
+    return boto3.Session().client(
+        "s3", region or None, endpoint_url=server, verify=verify, config=config
+    )
 
 
 @cache

@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 from pairmine.files.paths import Location, at_once, deliver, entries, flush, remove
-from pairmine.files.s3 import S3Path
+from pairmine.files.s3 import Confirm, S3Path
 
 MANIFEST = "manifest.json"
 INDEX_FOLDER = "index"
@@ -31,16 +31,17 @@ def whole_version(target: Location) -> Location:
     return spare if (spare / MANIFEST).is_file() else target
 
 
-def swap_in(new: Path, target: Location) -> None:
-    """Make the file or folder `new` the `target`. Hold its lock, and `settle` after."""
+def swap_in(new: Path, target: Location, confirm: Confirm) -> None:
+    """Make the file or folder `new` the `target`. `confirm` checks the lock; `settle` after."""
     spare = work_folder(target) / SPARE
     if isinstance(target, S3Path):
         assert isinstance(spare, S3Path)
-        return _upload(new, spare, target)
+        return _upload(new, spare, target, confirm)
     if new.is_file():
-        return deliver(new, target)
+        return deliver(new, target, confirm)
     for path in (*new.rglob("*"), new):
         flush(path)
+    confirm()
     if not target.exists():
         new.replace(target)
     elif not _exchange(new, target):
@@ -49,15 +50,17 @@ def swap_in(new: Path, target: Location) -> None:
     flush(target.parent)
 
 
-def settle(target: Location) -> None:
+def settle(target: Location, confirm: Confirm) -> None:
     """Finish or undo a swap that was cut short, and clear its traces. Needs the target's lock."""
     spare = work_folder(target) / SPARE
+    confirm()  # or the spare version may be another writer's, and unfinished
     if whole_version(target) == spare:
         if isinstance(spare, Path):
             spare.rename(str(target))
         else:
             assert isinstance(target, S3Path)
-            _copy_over(spare, target)
+            _copy_over(spare, target, confirm)
+            confirm()
     remove(spare / MANIFEST)  # first, since it marks the rest as whole
     remove(spare)
 
@@ -68,22 +71,23 @@ def _exchange(one: Path, other: Path) -> bool:
     return rename is not None and rename(*names, RENAME_EXCHANGE) == 0
 
 
-def _upload(new: Path, spare: S3Path, target: S3Path) -> None:
-    """S3 renames nothing, and keeps an upload that an error cut short. So it goes aside first."""
+def _upload(new: Path, spare: S3Path, target: S3Path, confirm: Confirm) -> None:
+    """S3 renames nothing. The slow upload goes aside, so that the lock is checked after it."""
     if new.is_file():
-        (spare / "file").upload(new)
-        return (spare / "file").copy(target)
+        (spare / "file").upload(new, confirm)
+        return (spare / "file").copy(target, confirm)
     names = [name for name in entries(new) if name != MANIFEST and (new / name).is_file()]
-    at_once(lambda name: (spare / name).upload(new / name), names)
-    (spare / MANIFEST).write_bytes((new / MANIFEST).read_bytes())
+    at_once(lambda name: (spare / name).upload(new / name, confirm), names)
+    (spare / MANIFEST).upload(new / MANIFEST, confirm)
 
 
-def _copy_over(spare: S3Path, target: S3Path) -> None:
+def _copy_over(spare: S3Path, target: S3Path, confirm: Confirm) -> None:
     names, manifest = {*spare.files()} - {MANIFEST}, target / MANIFEST
     if manifest.is_file():
         old = json.loads(manifest.read_bytes()).get("contents", [])
         at_once(lambda name: (target / name).unlink(missing_ok=True), {*old} - names)
         remove(target / INDEX_FOLDER)
+        confirm()
         manifest.unlink()
-    at_once(lambda name: (spare / name).copy(target / name), names)
-    (spare / MANIFEST).copy(manifest)
+    at_once(lambda name: (spare / name).copy(target / name, confirm), names)
+    (spare / MANIFEST).copy(manifest, confirm)

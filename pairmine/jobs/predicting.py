@@ -1,5 +1,6 @@
 """Writing predictions."""
 
+import logging
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +12,12 @@ from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError
 from pairmine.eval.cosine import CosineRule
 from pairmine.files.paths import PathLike, is_paths, locate, locate_all
+from pairmine.jobs.files import PREDICTION_COLUMNS, PREDICTIONS
 from pairmine.outputs import check_inputs, check_target, staged
 from pairmine.projection.applying import apply, as_model, suited_vectors
+from pairmine.store.accounting import account
+
+log = logging.getLogger("pairmine")
 
 
 def predict(
@@ -35,8 +40,8 @@ def predict(
         raise PairmineError(
             f"Predictions are written as Parquet, so {output} must end in .parquet."
         )
-    check_target(output, None, overwrite)
     check_inputs(output, locate_all(data) if is_paths(data) else [])
+    check_target(output, PREDICTIONS, overwrite)
     fitted = as_model(model)
     classifier, recorded = fitted.classifier, RecordedEncoder(fitted.info["encoder"], encoder)
     if prompts is not None:
@@ -48,11 +53,9 @@ def predict(
         return torch.column_stack(classifier.logits(unit).softmax(dim=1).max(dim=1))
 
     probabilities, places = apply(suited_vectors(fitted, store), best).T
-    with staged(output, None, overwrite, store.inputs) as file:
-        table = {
-            "id": ids,
-            "prediction": classes.take(places.astype(int)),
-            "probability": probabilities.astype("float32"),
-        }
-        pq.write_table(pa.table(table), file)
+    with staged(output, PREDICTIONS, overwrite, store.inputs) as file:
+        columns = [ids, classes.take(places.astype(int)), probabilities.astype("float32")]
+        pq.write_table(pa.table(columns, PREDICTION_COLUMNS), file)
+    for note in account(store):
+        log.warning(note)
     return len(store)

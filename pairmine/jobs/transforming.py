@@ -13,10 +13,12 @@ import torch
 
 from pairmine.errors import PairmineError, require_options
 from pairmine.files.paths import Location, PathLike, is_within, locate
+from pairmine.jobs.files import PARQUET_MARK, TRANSFORMED, npy_header
 from pairmine.outputs import check_inputs, staged
 from pairmine.projection.applying import as_model, stream, suited_vectors
 from pairmine.projection.trainer import project
 from pairmine.store import as_store
+from pairmine.store.accounting import account
 from pairmine.store.batches import Batch, columns_of
 from pairmine.store.readers import READERS
 from pairmine.store.shards import write_store
@@ -55,6 +57,8 @@ def transform(
         Batch(z.numpy(), table[span])
         for span, z in stream(vectors, lambda unit: project(unit, W).to(precision))
     )
+    for note in account(store):
+        log.warning(note)
     if suffix not in READERS:
         write_store(batches, target, overwrite=overwrite)
         return target
@@ -62,7 +66,7 @@ def transform(
         raise PairmineError(
             f"{target} would become part of the data in {folder}. Write it somewhere else."
         )
-    with staged(target, None, overwrite) as file:
+    with staged(target, TRANSFORMED, overwrite) as file:
         if suffix == ".parquet":
             _write_parquet(batches, file)
         else:
@@ -82,13 +86,12 @@ def _write_parquet(batches: Iterator[Batch], file: Path) -> None:
     ) as out:
         for table in chain([first], tables):
             out.write_table(table)
+        out.add_key_value_metadata(PARQUET_MARK)
 
 
 def _write_npy(batches: Iterator[Batch], file: Path, rows: int) -> None:
     first = next(batches)
-    header = np.lib.format.header_data_from_array_1_0(first.vectors)
-    header |= {"shape": (rows, first.vectors.shape[1]), "fortran_order": False}
     with file.open("wb") as out:
-        np.lib.format.write_array_header_1_0(out, header)
+        out.write(npy_header(first.vectors.dtype.str, (rows, first.vectors.shape[1])))
         for batch in chain([first], batches):
             batch.vectors.tofile(out)

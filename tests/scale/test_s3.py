@@ -1,6 +1,11 @@
 import tempfile
-from itertools import count
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from contextvars import Context
+from functools import partial
+from itertools import chain, count, repeat
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -11,11 +16,12 @@ from typer.testing import CliRunner
 import pairmine
 from pairmine import PairmineError, Pairs, mine_pairs
 from pairmine.cli import app
-from pairmine.files import locks, mapping
+from pairmine.files import locks, mapping, paths
 from pairmine.files.downloads import Downloads
 from pairmine.files.paths import entries, locate
 from pairmine.files.s3 import S3Path
 from pairmine.files.shelf import Shelf
+from pairmine.outputs import FileKind, staged
 
 
 def call(line):
@@ -152,3 +158,93 @@ def test_processes_share_a_download_and_clear_away_a_killed_jobs(s3, tmp_path, m
     file.unlink()
     assert second.map(file) == b"rows" and first.folder.stat().st_mode & 0o077 == 0
     assert other.folder.exists() and not killed.folder.exists()
+
+
+def test_the_server_enforces_conditional_writes(s3):
+    file = locate(f"{s3}/file")
+    file.write_bytes(b"first")
+    tag = file.read_tagged()[1]
+    with ThreadPoolExecutor(8) as pool:
+        won = list(pool.map(lambda k: file.write_if(tag, b"%d" % k), range(8)))
+    assert sum(won) == 1 and file.read_bytes() == b"%d" % won.index(True)
+    tag = file.read_tagged()[1]
+    file.unlink()
+    assert not file.write_if(tag, b"late") and not file.exists()
+
+
+def test_a_server_that_ignores_conditions_is_refused(s3, monkeypatch):
+    monkeypatch.setattr(S3Path, "write_if", lambda path, tag, new: path.write_bytes(new) or True)
+    with pytest.raises(PairmineError, match="ignores conditional writes"):
+        mine_pairs(*clustered(200)).save(f"{s3}/out")
+    assert not locate(s3).exists()
+
+
+@pytest.fixture
+def stalled(monkeypatch):
+    """No heart beats, and a rival takes over at once."""
+    monkeypatch.setattr(locks, "BEAT_SECONDS", 1000)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0)
+
+
+def before_first(monkeypatch, name, event, when=lambda path: True):
+    real, events = getattr(S3Path, name), [event]
+
+    def method(path, *args):
+        if when(path) and events:
+            events.pop()()
+        return real(path, *args)
+
+    monkeypatch.setattr(S3Path, name, method)
+
+
+def test_a_late_renewal_does_not_revive_a_lost_lease(s3, stalled, monkeypatch):
+    work = locate(f"{s3}/work")
+    with locks.locked(work) as renew, ExitStack() as rival:
+        before_first(monkeypatch, "write_if", lambda: rival.enter_context(locks.locked(work)))
+        with pytest.raises(locks.Busy):
+            renew()
+        assert len(entries(work)) == 1
+
+
+def test_a_lease_that_is_renewed_at_the_last_moment_is_not_taken(s3, stalled, monkeypatch):
+    work = locate(f"{s3}/work")
+    with locks.locked(work) as renew:
+        (held,) = entries(work)
+        before_first(monkeypatch, "write_if", renew, lambda path: path.name == held)
+        with pytest.raises(locks.Busy), locks.locked(work):
+            pass
+        renew()
+
+
+@pytest.mark.parametrize("step", ["upload", "copy"])
+def test_a_writer_that_lost_its_lease_leaves_the_winners_output(s3, stalled, monkeypatch, step):
+    slow, quick = (mine_pairs(*clustered(200), push_pairs=size) for size in (10, 20))
+    monkeypatch.setattr(paths, "TRANSFERS", 1)
+    before_first(monkeypatch, step, lambda: Context().run(quick.save, f"{s3}/out", overwrite=True))
+    with pytest.raises(PairmineError, match="Another run"):
+        slow.save(f"{s3}/out")
+    assert Pairs.load(f"{s3}/out").push == quick.push
+
+
+@pytest.fixture
+def large_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("pairmine.files.s3.PART_BYTES", 5 << 20)
+    (tmp_path / "large").write_bytes(np.random.default_rng(0).bytes(11 << 20))
+    return tmp_path / "large"
+
+
+def test_a_large_file_is_committed_in_parts(s3, large_file):
+    with staged(f"{s3}/out", FileKind("file", bool)) as file:
+        file.write_bytes(large_file.read_bytes())
+    content, tag = locate(f"{s3}/out").read_tagged()
+    assert content == large_file.read_bytes() and tag.endswith('-3"')
+
+
+def test_a_transfer_ends_unseen_if_the_lease_is_lost_meanwhile(s3, large_file, monkeypatch):
+    monkeypatch.setattr("pairmine.files.s3.CONFIRM_SECONDS", 0)
+    source, target = locate(f"{s3}/source"), locate(f"{s3}/target")
+    source.upload(large_file)
+    for transfer in (partial(source.copy, target), partial(target.upload, large_file)):
+        with pytest.raises((locks.Busy, OSError)):
+            transfer(Mock(side_effect=chain([None], repeat(locks.Busy))))
+        assert not target.exists()
