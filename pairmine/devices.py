@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +11,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
 from pairmine.errors import PairmineError, require_choice
+from pairmine.limits import core_limit
 
 if TYPE_CHECKING:
     import torch
@@ -35,7 +37,8 @@ def resolve_device(name: str) -> "torch.device":
 def cores() -> int:
     import torch
 
-    return _cores.get() or torch.get_num_threads()
+    threads = torch.get_num_threads()  # it follows the cores allowed, but not a container's quota
+    return _cores.get() or min(threads, core_limit() or threads)
 
 
 @contextmanager
@@ -84,6 +87,12 @@ def use_one_core() -> None:
     # Reading first runs torch's lazy set-up for this thread, which would undo the setting later.
     torch.get_num_threads()
     torch.set_num_threads(1)
+
+
+def keep_to_the_quota() -> None:
+    """For pairmine's own processes, before torch, numpy and pyarrow load and count the cores."""
+    if (quota := core_limit()) and quota < len(os.sched_getaffinity(0)):
+        os.environ.setdefault("OMP_NUM_THREADS", str(quota))
 
 
 def spare_the_collector() -> None:

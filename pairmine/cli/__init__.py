@@ -2,9 +2,10 @@
 
 from pairmine.cli import compare, data, images, mining, models  # noqa: F401  (they add commands)
 from pairmine.cli.shell import app
-from pairmine.devices import spare_the_collector
+from pairmine.devices import keep_to_the_quota, spare_the_collector
 
 
 def main() -> None:
+    keep_to_the_quota()
     spare_the_collector()
     app(prog_name="pairmine")

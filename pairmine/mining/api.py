@@ -46,7 +46,8 @@ def mine_pairs(
             same-class cosines.
         engine: "exact", "faiss" (approximate, with a measured recall) or "auto" (the faster).
         recall: The share of the true pairs that the faiss engine must find.
-        memory: Working memory, such as "4G". The default is half of the machine's.
+        memory: Working memory, such as "4G". The default is half of the machine's, or of the
+            container's limit.
         device: "cpu", "cuda" (all GPUs), or "auto" for the GPUs, if any, on a large job.
         cluster: Run on the Ray cluster at this address, or on a new one for "local".
         split: The split to mine. The default is "train" if there is a split column.

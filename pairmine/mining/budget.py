@@ -1,16 +1,17 @@
 """How a run's memory is shared out."""
 
-import os
 import re
 from dataclasses import dataclass
 
 from pairmine.errors import PairmineError
+from pairmine.limits import memory_limit
 
 MAX_ROWS = 2**31 - 1
 # Peak bytes, measured: bookkeeping for a row, and a pair on its way through sorting to a table.
 ROW_BYTES = 80
 PAIR_BYTES = 80
 CODE_SHARE = 0.35
+RESERVED_BYTES = 768 << 20  # for Python, its libraries and the tiles in hand
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,10 @@ class Budget:
 
     @staticmethod
     def of(memory: int | str | None, rows: int) -> "Budget":
-        """`memory` is bytes or a size such as "4G"; None is half of the machine's."""
+        """`memory` is bytes or a size such as "4G"; None is up to half of the process's limit."""
         if memory is None:
-            memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+            limit = memory_limit()
+            memory = max(limit // 8, min(limit // 2, limit - RESERVED_BYTES))
         match = re.fullmatch(r"(\d+\.?\d*) *([KMGT]?)I?B?", str(memory).strip().upper())
         if not match:
             raise PairmineError(f"memory must be a size such as 512M or 4G, not {memory!r}.")

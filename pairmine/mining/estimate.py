@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from pairmine.devices import cores
 from pairmine.mining import exact, ivf
 from pairmine.mining.budget import PAIR_BYTES, ROW_BYTES, Estimate
 from pairmine.mining.engines import Miner
@@ -36,10 +37,10 @@ def estimate(request: Request, workers: Workers) -> Estimate:
         if miner.worth_searching(comparisons):
             engine, cost = "faiss", costs.searching(comparisons) + costs.sampling(recall)
         cost += setup
-    cores, pairs = torch.get_num_threads(), costs.wanted
-    seconds = (cost * cores / workers.slots + costs.overhead) * 1e-9 * _slowness()
+    pairs = costs.wanted
+    seconds = (cost * cores() / workers.slots + costs.overhead) * 1e-9 * _slowness()
     codes = len(store) * width if width and miner.budget.holds_codes(width) else 0
-    workspace = cores * WORKSPACE_PER_CORE
+    workspace = cores() * WORKSPACE_PER_CORE
     working = len(store) * ROW_BYTES + codes + pairs * PAIR_BYTES + workspace
     id_bytes = (
         store.metadata["id"].nbytes / len(store.metadata) if "id" in store.column_names else 0
@@ -78,4 +79,4 @@ def _slowness() -> float:
         times.append(time.perf_counter() - start)
     product = min(times) * 1e9 / (1024**3 * FLOAT_MULTIPLY)
     # Wider vector units speed up the products alone, which are about half of the work.
-    return (product + 1 / torch.get_num_threads()) / 2
+    return (product + 1 / cores()) / 2
