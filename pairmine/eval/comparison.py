@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from pairmine.encode import Embedded
 from pairmine.encode.encoder import Encoder
 from pairmine.encode.inputs import RecordedEncoder
@@ -21,6 +23,7 @@ from pairmine.mining.selection import checked_count
 from pairmine.progress import track
 from pairmine.store import Store, as_store
 from pairmine.store import open as open_store
+from pairmine.store.accounting import account
 
 # Every other need is a part of the prompt set.
 FROM_ROWS = {"images": "training images", "labels": "labels", "groups": "true groups"}
@@ -71,7 +74,13 @@ def compare(
     weights = None if sae is None else autoencoder.load(sae, whole.width)
     texts, why_no_texts = embed_prompt_set(prompts, encoder, whole, train)
     task = Task(train, val, texts, weights, steps, seed)
-    return run_methods(chosen, task, test, tune_by == "groups", why_no_texts)
+    comparison = run_methods(chosen, task, test, tune_by == "groups", why_no_texts)
+    if copies := int(np.isin(test.store.vectors.hashes, train.store.vectors.hashes).sum()):
+        comparison.notes.append(
+            f"Test rows that equal a training row, and flatter the scores: {copies:,}."
+        )
+    comparison.notes.extend(account(*(rows.store for rows in (train, val, test) if rows)))
+    return comparison
 
 
 def named_methods(names: str | Sequence[str] | None) -> list[Method]:

@@ -1,6 +1,7 @@
 """`evaluate`: a model's accuracy on held-out rows, beside the plain head's."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from pairmine.encode.inputs import RecordedEncoder, as_embeddings
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError, listing
 from pairmine.eval.cosine import CosineRule
-from pairmine.eval.groups import Scores, score_groups
+from pairmine.eval.groups import Encoded, Scores, score_groups
 from pairmine.eval.report import Report
 from pairmine.files.paths import PathLike
 from pairmine.projection.applying import apply, find_model, suited_vectors
 from pairmine.projection.model import Classifier
+from pairmine.projection.seen import Overlap
 from pairmine.store import Vectors, as_store
+from pairmine.store.accounting import account
 from pairmine.store.groups import attribute_columns
 from pairmine.store.store import encode
 
@@ -66,18 +69,53 @@ def evaluate(
         classifiers |= {"cosine": rule.projected, "zero_shot": rule.zero_shot} if rule else {}
         predictions = _predictions(classifiers.values(), suited_vectors(ours, store))
         correct = dict(zip(classifiers, predictions == truth, strict=True))
-        method, info = ours.info["method"], ours.info
-        notes.append(f"The choice of settings saw {info['choice_saw']}.")
-        if info["fingerprint"] == store.fingerprint:
-            notes.append("These are the rows the model was fitted on, so the scores flatter it.")
+        method, seen = ours.info["method"], ours.trained_on(store)
+        notes.append(f"The choice of settings saw {ours.info['choice_saw']}.")
     else:
         correct = {"model": model.predict(store.to_numpy()) == classes[truth]}
-        method = type(model).__name__
+        method, seen = type(model).__name__, None
     labels = store.classes, store.labels
     others = {name: score_groups(hits, labels, attributes) for name, hits in correct.items()}
     scores, plain = others.pop("model"), others.pop("plain", None)
-    notes += _gaps(scores, np.delete(classes, np.unique(truth)).tolist())
-    return Report(scores, plain, method, notes, rule.prompts if rule else None, **others)
+    unseen = None
+    if seen is not None:
+        unseen = _unseen_scores(seen, correct["model"], labels, attributes)
+        notes += _flattery(seen, len(store), unseen)
+    notes += [*_gaps(scores, np.delete(classes, np.unique(truth)).tolist()), *account(store)]
+    report = Report(scores, plain, method, notes, rule.prompts if rule else None, **others)
+    return replace(report, unseen=unseen)
+
+
+def _unseen_scores(
+    seen: Overlap, correct: np.ndarray, labels: Encoded, attributes: dict[str, Encoded]
+) -> Scores | None:
+    if not seen.is_exact or seen.count in (0, len(correct)):
+        return None
+
+    def rest(column: Encoded) -> Encoded:
+        return column[0], np.delete(column[1], seen.places)
+
+    columns = {name: rest(column) for name, column in attributes.items()}
+    return score_groups(np.delete(correct, seen.places), rest(labels), columns)
+
+
+def _flattery(seen: Overlap, rows: int, unseen: Scores | None) -> Iterator[str]:
+    """Notes on scored rows that are training rows too."""
+    if seen.count == rows and seen.is_exact:
+        yield "These are the rows the model was fitted on, so the scores flatter it."
+    elif seen.count:
+        yield (
+            f"The model was fitted on {'' if seen.is_exact else 'about '}{seen.count:,} of these "
+            f"{rows:,} rows, so the scores flatter it."
+        )
+    elif not seen.is_exact:
+        yield "The model does not record all its training rows, so some may be among these."
+    if unseen:
+        worst = unseen.worst_group.accuracy
+        yield (
+            f"On the {unseen.overall.count:,} others it scores {unseen.overall.accuracy:.1%}"
+            + ("." if worst is None else f", and {worst:.1%} in the worst group.")
+        )
 
 
 def _predictions(classifiers: Iterable[Classifier], vectors: Vectors) -> np.ndarray:

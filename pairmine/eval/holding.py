@@ -8,6 +8,7 @@ from pairmine.mining.streams import stream
 from pairmine.store import Store
 from pairmine.store.sorting import group_by
 from pairmine.store.store import encode
+from pairmine.store.values import tidy
 
 SHARE = 0.2
 
@@ -21,7 +22,7 @@ def hold_out(
     """
     units, notes = family, []
     if column is not None:
-        values = encode(store.column(column))[1].astype(np.int64)
+        values = encode(tidy(store.column(column), column))[1].astype(np.int64)
         if missing := int((values < 0).sum()):
             notes.append(f"Rows with no value of {column!r}, divided at random: {missing:,}.")
         values = np.where(values < 0, values.max() + 1 + family, values)

@@ -12,7 +12,8 @@ MOST_GROUPS_SHOWN = 40
 class Report:
     """`model` is the fitted classifier's scores and `plain` the plain head's on the same rows.
 
-    With `prompts`, `zero_shot` is the cosine rule's before the map and `cosine` after it.
+    With `prompts`, `zero_shot` is the cosine rule's before the map and `cosine` after it. If
+    some of the rows are training rows, `unseen` is the fitted classifier's on the others.
     """
 
     model: Scores
@@ -22,6 +23,7 @@ class Report:
     prompts: dict[str, list[str]] | None = None
     zero_shot: Scores | None = None
     cosine: Scores | None = None
+    unseen: Scores | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -28,6 +28,7 @@ from pairmine.projection import Debiaser
 from pairmine.projection.validation import overlap, validation_rows
 from pairmine.report import PAGE_FILE, Page
 from pairmine.store import Store, as_store
+from pairmine.store.accounting import account
 from pairmine.store.groups import attribute_columns
 
 
@@ -123,7 +124,12 @@ def run(
         pairs = mine_pairs(train, **mining)
         model.fit(train, pairs=pairs, val=val, val_groups=val_groups)
         report = evaluate(model, test, groups=attributes)
-        report.notes.extend(notes)
+        # Each step has accounted for the input as if it alone had used any of it.
+        partial_accounts = account(train) + account(test)
+        for said in (model.info_["notes"], report.notes):
+            said[:] = [note for note in said if note not in partial_accounts]
+        used = [train, test, *([val] if val and val.metadata is whole.metadata else [])]
+        report.notes.extend(notes + account(*used))
         page = Page(train, pairs, model, report)
         result = Run(pairs, model, report, page, None if output is None else locate(output))
         if output is not None:

@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 import torch
-import xxhash
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -37,7 +36,7 @@ def families(vectors: Vectors, labels: np.ndarray) -> np.ndarray:
     until a round adds little, so the time grows as n log n. A family may span classes: `labels`
     (codes from 0) only keep a tight class from being taken for one.
     """
-    _, firsts, copy_of = np.unique(_hashes(vectors), return_index=True, return_inverse=True)
+    _, firsts, copy_of = np.unique(vectors.hashes, return_index=True, return_inverse=True)
     # From here on the rows are distinct, and in an order that their content decides.
     distinct, count = vectors.select(firsts), len(firsts)
     largest = np.zeros(count, np.int64)
@@ -64,13 +63,6 @@ def joined(i: np.ndarray, j: np.ndarray, count: int) -> np.ndarray:
     """New numbers for `range(count)`, in which every `i` has the same one as its `j`."""
     graph = coo_array((np.ones(len(i), bool), (i, j)), shape=(count, count))
     return connected_components(graph, directed=False)[1].astype(np.int64)
-
-
-def _hashes(vectors: Vectors) -> np.ndarray:
-    def of(span: slice) -> np.ndarray:
-        return np.fromiter(map(xxhash.xxh3_64_intdigest, vectors.raw(span)), np.uint64)
-
-    return np.concatenate([of(span) for span in spans(len(vectors), BATCH_ROWS)])
 
 
 def _cells(

@@ -117,6 +117,7 @@ def test_many_classes_and_huge_labels_are_capped(monkeypatch):
     ],
 )
 def test_degenerate_data_still_gets_a_page(X, options, message, tmp_path):
-    run_on(X, np.arange(10) % 2, output=tmp_path / "out", **options)
+    rows = {"embedding": list(X), "label": np.arange(10) % 2, "split": ["train"] * 8 + ["test"] * 2}
+    pairmine.run(pa.table(rows), tmp_path / "out", **options)
     assert message in words((tmp_path / "out/report.html").read_text(encoding="utf-8"))
     assert len(pq.read_table(tmp_path / "out/likely_conflicts.parquet")) == 0
