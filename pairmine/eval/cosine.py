@@ -10,8 +10,8 @@ from pairmine.encode.prompts import Prompts, embed_prompts
 from pairmine.errors import PairmineError
 from pairmine.eval.prompt_set import load_prompt_set
 from pairmine.projection.applying import as_model
-from pairmine.projection.head import Head
-from pairmine.projection.model import Classifier
+from pairmine.projection.classifier import Classifier
+from pairmine.projection.logistic import Head
 
 LOGIT_SCALE = 100.0  # CLIP's own; it shapes the probabilities and not the predictions
 

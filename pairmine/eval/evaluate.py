@@ -16,7 +16,7 @@ from pairmine.eval.groups import Encoded, Scores, score_groups
 from pairmine.eval.report import Report
 from pairmine.files.paths import PathLike
 from pairmine.projection.applying import apply, find_model, suited_vectors
-from pairmine.projection.model import Classifier
+from pairmine.projection.classifier import Classifier
 from pairmine.projection.seen import Overlap
 from pairmine.store import Vectors, as_store
 from pairmine.store.accounting import account
@@ -121,8 +121,8 @@ def _flattery(seen: Overlap, rows: int, unseen: Scores | None) -> Iterator[str]:
 def _predictions(classifiers: Iterable[Classifier], vectors: Vectors) -> np.ndarray:
     """Class numbers from each classifier, in one pass over the rows."""
 
-    def predict(unit: torch.Tensor) -> torch.Tensor:
-        return torch.stack([classifier.logits(unit).argmax(dim=1) for classifier in classifiers], 1)
+    def predict(rows: torch.Tensor) -> torch.Tensor:
+        return torch.stack([classifier.predict(rows) for classifier in classifiers], 1)
 
     return apply(vectors, predict).T
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 
 from pairmine.encode.inputs import RecordedEncoder, as_embeddings
 from pairmine.encode.prompts import Prompts
@@ -49,10 +48,7 @@ def predict(
     store = as_embeddings(data, encoder=recorded, split=split, **options).split(split)
     classes, ids = pa.array(fitted.classes), store.ids
 
-    def best(unit: torch.Tensor) -> torch.Tensor:
-        return torch.column_stack(classifier.logits(unit).softmax(dim=1).max(dim=1))
-
-    probabilities, places = apply(suited_vectors(fitted, store), best).T
+    probabilities, places = apply(suited_vectors(fitted, store), classifier.likeliest).T
     with staged(output, PREDICTIONS, overwrite, store.inputs) as file:
         columns = [ids, classes.take(places.astype(int)), probabilities.astype("float32")]
         pq.write_table(pa.table(columns, PREDICTION_COLUMNS), file)

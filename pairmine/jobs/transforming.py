@@ -16,7 +16,7 @@ from pairmine.files.paths import Location, PathLike, is_within, locate
 from pairmine.jobs.files import PARQUET_MARK, TRANSFORMED, npy_header
 from pairmine.outputs import check_inputs, staged
 from pairmine.projection.applying import as_model, stream, suited_vectors
-from pairmine.projection.trainer import project
+from pairmine.projection.features import features
 from pairmine.store import as_store
 from pairmine.store.accounting import account
 from pairmine.store.batches import Batch, columns_of
@@ -55,7 +55,7 @@ def transform(
         table = pa.table({"id": store.ids} | columns_of(table))
     batches = (
         Batch(z.numpy(), table[span])
-        for span, z in stream(vectors, lambda unit: project(unit, W).to(precision))
+        for span, z in stream(vectors, lambda rows: features(rows, W).to(precision))
     )
     for note in account(store):
         log.warning(note)

@@ -48,18 +48,23 @@ def suited_vectors(model: Model, store: Store) -> Vectors:
             f"{store.encoder['model']}, which differs in its {differing}. "
             "Embed the images with the model's encoder."
         )
+    if model.space is not None:
+        if not (ours and store.encoder):  # records that agree settle it
+            model.space.check_directions(store.vectors)
+        if model.classifier.reads_lengths(width) or model.plain.reads_lengths(width):
+            model.space.check_lengths(store.vectors)
     return store.vectors
 
 
 def stream(vectors: Vectors, function: Callable[[torch.Tensor], R]) -> Iterator[tuple[slice, R]]:
-    """Each batch's span and `function(unit rows)`."""
+    """Each batch's span and `function(rows)`."""
     precision = torch.float64 if vectors.dtype == np.float64 else torch.float32
     with track("Applying the model", len(vectors)) as advance:
-        for span, result in vectors.map(lambda span, unit: (span, function(unit.to(precision)))):
+        for span, result in vectors.map_stored(lambda span, x: (span, function(x.to(precision)))):
             yield span, result
             advance(span.stop - span.start)
 
 
 def apply(vectors: Vectors, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
-    """`function(unit rows)` for all the rows, with one result for each."""
+    """`function(rows)` for all the rows, with one result for each."""
     return collect(stream(vectors, function), len(vectors)).numpy()

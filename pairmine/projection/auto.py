@@ -12,9 +12,10 @@ import torch
 from pairmine.devices import resolve_device
 from pairmine.mining.edges import Edges
 from pairmine.mining.kernels import scattered_cosines
-from pairmine.projection.head import PLAIN_C, balanced, fit_head
+from pairmine.projection.classifier import Classifier
+from pairmine.projection.head import balanced, fit_head
 from pairmine.projection.mixture import Attribute
-from pairmine.projection.model import Classifier, plain_classifier
+from pairmine.projection.plain import plain_classifier
 from pairmine.projection.problem import Candidate, Problem
 from pairmine.projection.sample import MOST_ROWS, Sample, draw_sample
 from pairmine.projection.shortcuts import Evidence, find_shortcuts
@@ -50,10 +51,10 @@ def candidates(problem: Problem, wide: bool) -> Iterator[Candidate]:
 
 
 def _plain(problem: Problem, notes: list[str], why: str) -> Candidate:
-    store, C = problem.store, problem.settings.C or PLAIN_C
-    plain = problem.plain if C == PLAIN_C else plain_classifier(store, C, problem.settings.device)
-    line = f"{why}, so W is the identity and the head is the plain one at C={C:g}."
-    return Candidate(plain, {"shortcuts": [], "C": C}, [line], notes)
+    store, C = problem.store, problem.settings.C
+    plain = plain_classifier(store, C, problem.settings.device) if C else problem.plain
+    line = f"{why}, so W is the identity and the head is the plain one {plain}."
+    return Candidate(plain, {"shortcuts": [], "C": plain.C}, [line], notes)
 
 
 def _against(

@@ -1,6 +1,7 @@
 """`Debiaser`, the scikit-learn estimator."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,15 +12,16 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pairmine.errors import require_choice
+from pairmine.errors import PairmineError, require_choice
 from pairmine.files.paths import Address, PathLike, is_paths
 from pairmine.mining import Pairs
 from pairmine.mining.request import training_rows
 from pairmine.projection import applying
+from pairmine.projection.classifier import Classifier
+from pairmine.projection.features import features
 from pairmine.projection.fitting import METHODS, fit_model
 from pairmine.projection.model import Model
 from pairmine.projection.problem import Settings
-from pairmine.projection.trainer import project
 from pairmine.projection.validation import Validation
 from pairmine.store import Store, Vectors, as_store, is_table
 from pairmine.store.arrays import to_numpy
@@ -35,7 +37,7 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         push_pairs, push_above, neighbors, pull_below: Which pairs to mine; see `mine_pairs`.
         push_to, pull_to: The cosines that the two kinds of pair are driven towards.
         steps, batch_size, learning_rate: For training W.
-        C: The head's inverse regularisation strength, as in scikit-learn.
+        C: The head's inverse regularisation strength on unit rows, as in scikit-learn.
         engine, recall, memory: How to mine; see `mine_pairs`.
         device: "auto", "cpu" or "cuda".
         random_state: Seeds all sampling.
@@ -44,7 +46,7 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     Attributes:
         classes_: The labels, sorted.
-        W_: The map, width x width.
+        W_: The map, width x width. Assigning a matrix replaces it and keeps the head.
         label_errors_: Mined pairs of near-identical rows with different labels.
         conflicts_: The rows that "auto" took to conflict with a shortcut or to be mislabelled.
         info_: What was chosen and why, and every cap that took effect.
@@ -120,7 +122,9 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         if isinstance(pairs, Address):
             pairs = Pairs.load(pairs)
         validation = Validation.of(val, val_groups, whole, store)
-        self.model_ = fit_model(store, classes, self.method, settings, pairs, validation)
+        model = fit_model(store, classes, self.method, settings, pairs, validation)
+        names = getattr(self, "feature_names_in_", None)
+        self.model_ = model if names is None else replace(model, feature_names=names.tolist())
         return self
 
     def explain(self) -> str:
@@ -131,18 +135,18 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     def transform(self, X: Any) -> np.ndarray:
         """The unit rows Wx / |Wx|."""
-        return self.apply(X, lambda unit: project(unit, self.model_.classifier.W))
+        return self.apply(X, lambda rows: features(rows, self.model_.classifier.W))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
-        return self.apply(X, lambda unit: self.model_.classifier.logits(unit).double().softmax(1))
+        return self.apply(X, lambda rows: self.model_.classifier.logits(rows).double().softmax(1))
 
     def predict(self, X: Any) -> np.ndarray:
-        places = self.apply(X, lambda unit: self.model_.classifier.logits(unit).argmax(dim=1))
+        places = self.apply(X, lambda rows: self.model_.classifier.predict(rows))
         return self.classes_[places]
 
     def apply(self, X: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
-        """`function(unit rows)` for all of X, with one result for each row."""
+        """`function(rows)` for all of X, with one result for each row."""
         return applying.apply(self._vectors(X), function)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -156,6 +160,8 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         model, params = Model.load(path)
         debiaser = cls(**params)
         debiaser.model_, debiaser.n_features_in_ = model, model.info["width"]
+        if model.feature_names is not None:
+            debiaser.feature_names_in_ = np.array(model.feature_names, object)
         return debiaser
 
     @property
@@ -165,7 +171,19 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
     @property
     def W_(self) -> np.ndarray:
         W = self.model_.classifier.W
-        return np.eye(self.n_features_in_, dtype=np.float32) if W is None else W.numpy()
+        matrix = np.eye(self.n_features_in_, dtype=np.float32) if W is None else W.numpy()
+        matrix.flags.writeable = False  # a change in place would not reach the model
+        return matrix
+
+    @W_.setter
+    def W_(self, matrix: Any) -> None:
+        check_is_fitted(self)
+        W, width = torch.from_numpy(np.array(to_numpy(matrix), np.float32)), self.n_features_in_
+        if W.shape != (width, width) or not W.isfinite().all():
+            raise PairmineError(f"W_ must be a {width} x {width} matrix of finite numbers.")
+        info = self.info_ | {"explanation": ["W was assigned after the fit. The head was kept."]}
+        classifier = Classifier(W, self.model_.classifier.head)
+        self.model_ = replace(self.model_, classifier=classifier, info=info)
 
     @property
     def label_errors_(self) -> pa.Table:
@@ -199,7 +217,8 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         if not _is_ours(X):
             X = validate_data(self, X, reset=False, ensure_all_finite=False)
             if _is_counts(X):
-                return Vectors([X.astype(np.float64)])
+                counts = Store(Vectors([X.astype(np.float64)]), pa.table({}))
+                return applying.suited_vectors(self.model_, counts)
         return applying.suited_vectors(self.model_, as_store(X))
 
 

@@ -12,11 +12,12 @@ from pairmine.mining.edges import Edges
 from pairmine.mining.pairs import to_table
 from pairmine.mining.selection import Selection, nothing_selected
 from pairmine.projection import auto, paper
-from pairmine.projection.head import PLAIN_C, head_rows
 from pairmine.projection.label_errors import near_identical
-from pairmine.projection.model import Classifier, Model, plain_classifier
+from pairmine.projection.model import Model
+from pairmine.projection.plain import Plain, plain_classifier
 from pairmine.projection.problem import Candidate, Problem, Settings
 from pairmine.projection.seen import record
+from pairmine.projection.space import Space
 from pairmine.projection.validation import Validation
 from pairmine.store import Store
 
@@ -33,7 +34,7 @@ def fit_model(
 ) -> Model:
     wide, notes, suspects = validation is not None, [], Edges.join([])
     if method == "linear":
-        plain = plain_classifier(store, PLAIN_C, settings.device)
+        plain = plain_classifier(store, device=settings.device)
         candidates = _linear(store, plain, settings)
     else:
         counts = settings.push_pairs, settings.push_above, settings.neighbors
@@ -48,10 +49,8 @@ def fit_model(
             raise PairmineError(
                 f"There is nothing to train on. {nothing_selected(threshold, highest)}"
             )
-        plain, suspects = (
-            plain_classifier(store, PLAIN_C, settings.device),
-            near_identical(push, store),
-        )
+        plain = plain_classifier(store, device=settings.device)
+        suspects = near_identical(push, store)
         rows = np.union1d(suspects.i, suspects.j)
         problem = Problem(store, settings, plain, push, pull, pairs.info["pull_below"], rows)
         candidates = (auto if method == "auto" else paper).candidates(problem, wide)
@@ -64,8 +63,7 @@ def fit_model(
         best = next(candidates)
     else:
         best, saw = _validated(candidates, validation), f"the training rows, and {validation}"
-    if len(store) > (most := head_rows(store.width)):
-        notes.append(f"Heads were fitted on a weighted sample of at most {most:,} rows.")
+    notes += dict.fromkeys([*best.classifier.head.notes, *plain.head.notes])
     if len(suspects):
         notes.append(
             f"{len(suspects):,} mined pairs are near-identical rows with different labels, and so "
@@ -85,7 +83,8 @@ def fit_model(
         "fingerprint": store.fingerprint,
     }
     tables = to_table(suspects, store), _conflicts(best, store)
-    return Model(best.classifier, plain, classes, *tables, info, record(store.vectors))
+    summaries = record(store.vectors), Space.of(store)
+    return Model(best.classifier, plain, classes, *tables, info, *summaries)
 
 
 def _conflicts(candidate: Candidate, store: Store) -> pa.Table:
@@ -96,10 +95,16 @@ def _conflicts(candidate: Candidate, store: Store) -> pa.Table:
     return pa.table([rows.rows, rows.ids, rows.column("label"), *chances[:, places]], names)
 
 
-def _linear(store: Store, plain: Classifier, settings: Settings) -> Iterator[Candidate]:
-    for C in (settings.C,) if settings.C else (PLAIN_C, 1.0, 10.0, 1000.0):
-        classifier = plain if C == PLAIN_C else plain_classifier(store, C, settings.device)
-        yield Candidate(classifier, {"C": C}, [f"Fitted the plain class-balanced head at C={C:g}."])
+def _linear(store: Store, plain: Plain, settings: Settings) -> Iterator[Candidate]:
+    def candidate(head: Plain) -> Candidate:
+        return Candidate(head, {"C": head.C}, [f"Fitted the plain class-balanced head {head}."])
+
+    if settings.C:
+        yield candidate(plain_classifier(store, settings.C, settings.device))
+        return
+    yield candidate(plain)
+    for C in (plain.C / 100, plain.C / 10, plain.C * 10):
+        yield candidate(plain_classifier(store, C, settings.device, plain.lengths))
 
 
 def _validated(candidates: Iterator[Candidate], validation: Validation) -> Candidate:

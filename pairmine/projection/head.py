@@ -1,34 +1,20 @@
-"""The classifier: multinomial logistic regression in which every class weighs the same."""
+"""Fitting a head to stored rows: which rows it holds, in what order, and which solver it gets."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
+from pairmine.devices import serial_kernels
 from pairmine.progress import track
-from pairmine.projection.rowwise import class_sums, map_rows
-from pairmine.projection.trainer import project
+from pairmine.projection.features import Scaling, features
+from pairmine.projection.logistic import Head, affordable_steps, discriminant, solve_head
 from pairmine.store import Vectors
 
-PLAIN_C = 100.0
 # The head holds at most this many float32 values of its training rows (512 MB).
 HEAD_VALUES = 1 << 27
-LOGITS_AT_ONCE = 1 << 20
-MAX_ITERATIONS = 300
-# The fit ends when a step gains less than this. A step costs in proportion to the classes, and
-# with many, the last four fifths of the steps would change little but the time.
-MANY_CLASSES = 32
-LEAST_GAIN, LEAST_GAIN_WITH_MANY = 1e-7, 1e-4
-
-
-@dataclass(frozen=True)
-class Head:
-    weight: torch.Tensor  # (classes, width)
-    bias: torch.Tensor
-
-    def logits(self, z: torch.Tensor) -> torch.Tensor:
-        return torch.addmm(self.bias.to(z), z, self.weight.to(z).T)
+# Enough rows for a spread, where the class means come from all of them.
+SPREAD_ROWS = 1 << 15
 
 
 def balanced(labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -45,85 +31,76 @@ def fit_head(
     W: torch.Tensor | None,
     C: float,
     device: torch.device | str = "cpu",
+    lengths: bool = False,
 ) -> Head:
-    """Fit on the projected rows, or on a weighted sample of them if they are too many to hold."""
-    rows, weights = _sample(weights, head_rows(vectors.width))
+    """Fit on the projected rows. The result does not depend on their order.
+
+    With `lengths`, the head reads the rows' lengths too, and C applies to standardised features.
+    """
+    classes, used = int(labels.max()) + 1, np.flatnonzero(weights)
+    most = HEAD_VALUES // vectors.width
+    is_closed = not affordable_steps(min(len(used), most), vectors.width, classes)
     with track("Fitting the head"):
-        z = map_rows(vectors.select(rows), lambda unit: project(unit, W))
-        return solve_head(z.to(device), labels[rows], weights, C, classes=int(labels.max()) + 1)
+        rows, held = sample(vectors, labels, weights, min(most, SPREAD_ROWS) if is_closed else most)
+        z = _gather(vectors, rows, lambda x: features(x, W, lengths), vectors.width + lengths)
+        scaling = Scaling.of(z[:SPREAD_ROWS], lengths)
+        z = scaling(z)
+        if is_closed:
+            totals = np.bincount(labels, weights)
+            shares = weights[used] / totals[labels[used]]
+            means = _class_sums(vectors.select(used), labels[used], shares, W, lengths, classes)
+            head = discriminant(z, labels[rows], held, C, scaling(means), totals)
+        else:
+            head = solve_head(z.to(device), labels[rows], held, C, classes)
+    weight, notes = head.weight / scaling.scale, head.notes
+    if len(rows) < len(used) and not is_closed:
+        notes += (f"Heads were fitted on a weighted sample of at most {most:,} rows.",)
+    return Head(weight, head.bias - weight @ scaling.mean, notes)
 
 
-def head_rows(width: int) -> int:
-    return HEAD_VALUES // width
+def sample(
+    vectors: Vectors, labels: np.ndarray, weights: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """At most so many rows and their new weights, chosen and shuffled by their content alone.
 
-
-def solve_head(
-    z: torch.Tensor, labels: np.ndarray, weights: np.ndarray, C: float, classes: int
-) -> Head:
-    """Minimise C * weighted cross-entropy + |weight|^2 / 2, as scikit-learn's does."""
-    from scipy.optimize import minimize  # slow to load, and not needed to apply a head
-
-    # scikit-learn fits two classes with one vector, which is two vectors of half its length.
-    penalty = (2 if classes == 2 else 1) / (C * weights.sum())
-    share = torch.from_numpy(weights / weights.sum()).to(z)
-    targets, is_many = torch.from_numpy(labels).to(z.device, torch.long), classes > MANY_CLASSES
-    # The loss bends only where a class is in doubt. That is all over the data for one of a few
-    # classes, and around its own rows for one of many. Each bias is measured from there.
-    centres = _class_means(z, targets, classes) if is_many else (share @ z).expand(classes, -1)
-    sample = slice(None, None, 1 + len(z) // 8192)
-    steps = _preconditioner(z[sample] - centres[targets[sample]], penalty, classes)
-    # A CPU reads each batch twice, and should find it in the cache the second time.
-    cached = (1 << 20) // z.shape[1] if z.is_cpu else len(z)
-    batch = max(256, min(LOGITS_AT_ONCE // classes, cached))
-
-    def unpack(flat: np.ndarray) -> Head:
-        values = torch.from_numpy(flat).to(z).view(classes, -1)
-        weight = values[:, :-1] @ steps.T
-        return Head(weight, values[:, -1] - torch.linalg.vecdot(weight, centres))
-
-    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        head = unpack(flat)
-        loss = penalty * float(head.weight.double().square().sum()) / 2
-        slope, bias_slope = penalty * head.weight, z.new_zeros(classes)
-        for x, y, w in zip(z.split(batch), targets.split(batch), share.split(batch), strict=True):
-            logits = head.logits(x)
-            # torch's softmax is several times slower along a short last axis.
-            logs = logits.log_softmax(dim=1).T if is_many else logits.T.log_softmax(dim=0)
-            own = y, torch.arange(len(y), device=z.device)
-            loss -= float(logs[own].double() @ w.double())
-            errors = logs.exp_()
-            errors[own] -= 1
-            slope.addmm_(errors.mul_(w), x)
-            bias_slope += errors.sum(dim=1)
-        slope = (slope - bias_slope[:, None] * centres) @ steps
-        return loss, torch.column_stack([slope, bias_slope]).cpu().double().numpy().ravel()
-
-    start = np.zeros(classes * (z.shape[1] + 1))
-    least_gain = LEAST_GAIN_WITH_MANY if is_many else LEAST_GAIN
-    options = {"maxiter": MAX_ITERATIONS, "ftol": least_gain, "gtol": 1e-6}
-    # SciPy's idle BLAS threads would otherwise spin against torch's.
-    with threadpool_limits({"libscipy_openblas": 1}):
-        best = unpack(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
-    return Head(best.weight.cpu(), best.bias.cpu())
-
-
-def _class_means(z: torch.Tensor, labels: torch.Tensor, classes: int) -> torch.Tensor:
-    return class_sums(labels, z, classes) / labels.bincount(minlength=classes).clamp(min=1)[:, None]
-
-
-def _preconditioner(centred: torch.Tensor, penalty: float, classes: int) -> torch.Tensor:
-    """Coordinates in which the loss is roughly round, so that L-BFGS needs few steps."""
-    curvature = 0.1 / classes  # about p(1 - p) near a good fit
-    variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
-    return axes * (variances.clamp(min=0) + penalty / curvature).rsqrt()
-
-
-def _sample(weights: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Priority sampling: heavy rows are sure to stay, and every weighted sum stays unbiased."""
+    This is priority sampling: heavy rows are sure to stay, and every weighted sum stays unbiased.
+    """
     rows = np.flatnonzero(weights)
+    rows = rows[np.argsort(vectors.hashes[rows] + labels[rows].astype(np.uint64))]
     if len(rows) <= most:
         return rows, weights[rows]
-    priorities = weights / (1 - np.random.default_rng(0).random(len(weights)))
+    priorities = weights[rows] / (1 - np.random.default_rng(0).random(len(rows)))
     cutoff = np.partition(priorities, -most - 1)[-most - 1]
-    rows = np.flatnonzero(priorities > cutoff)
+    rows = rows[priorities > cutoff]
     return rows, np.maximum(weights[rows], cutoff)
+
+
+def _gather(
+    vectors: Vectors, rows: np.ndarray, function: Callable[[torch.Tensor], torch.Tensor], width: int
+) -> torch.Tensor:
+    """`function(rows)` in the order given, though read in the order stored."""
+    places, z = np.argsort(rows), np.empty((len(rows), width), np.float32)
+    for span, part in vectors.select(rows[places]).map_stored(lambda span, x: (span, function(x))):
+        z[places[span]] = part.numpy()
+    return torch.from_numpy(z)
+
+
+def _class_sums(
+    vectors: Vectors,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    W: torch.Tensor | None,
+    lengths: bool,
+    classes: int,
+) -> torch.Tensor:
+    """Each class's weighted sum of features, in one pass over the rows."""
+    sums, targets = torch.zeros(classes, vectors.width + lengths), torch.from_numpy(labels).long()
+    factors = torch.from_numpy(weights).float()[:, None]
+
+    def weighted(span: slice, x: torch.Tensor) -> tuple[slice, torch.Tensor]:
+        return span, features(x, W, lengths).mul_(factors[span])
+
+    with serial_kernels():
+        for span, part in vectors.map_stored(weighted):
+            sums.index_add_(0, targets[span], part)
+    return sums

@@ -1,6 +1,6 @@
 """What fitting produces, and how it is stored: safetensors and JSON, never a pickle."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -10,38 +10,17 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
-from pairmine.devices import resolve_device
 from pairmine.errors import Damaged
 from pairmine.files.paths import PathLike
 from pairmine.manifests import read_output, write_manifest
 from pairmine.outputs import staged
-from pairmine.projection.head import Head, balanced, fit_head
+from pairmine.projection.classifier import Classifier
+from pairmine.projection.logistic import Head
 from pairmine.projection.seen import Overlap, overlap
-from pairmine.projection.trainer import project
+from pairmine.projection.space import Space
 from pairmine.store import Store
 
 TABLES = ("label_errors", "conflicts")
-
-
-@dataclass(frozen=True)
-class Classifier:
-    """A head on projected rows. `W` is None where the map is the identity."""
-
-    W: torch.Tensor | None
-    head: Head
-
-    def logits(self, unit: torch.Tensor) -> torch.Tensor:
-        return self.head.logits(project(unit, self.W))
-
-
-def plain_classifier(store: Store, C: float, device: str = "auto") -> Classifier:
-    """The class-balanced head on the rows as they are."""
-    return Classifier(
-        None,
-        fit_head(
-            store.vectors, store.labels, balanced(store.labels), None, C, resolve_device(device)
-        ),
-    )
 
 
 @dataclass(frozen=True)
@@ -52,7 +31,10 @@ class Model:
     label_errors: pa.Table
     conflicts: pa.Table
     info: dict[str, Any]
-    seen: np.ndarray | None  # hashes of the training rows; older models have none
+    # Models of format 1 lack these three.
+    seen: np.ndarray | None  # hashes of the training rows
+    space: Space | None
+    feature_names: list[str] | None = None
 
     def trained_on(self, store: Store) -> Overlap:
         """Which of these rows the model was fitted on, whatever their file or order."""
@@ -67,13 +49,16 @@ class Model:
             tensors |= {f"{name}.weight": head.weight, f"{name}.bias": head.bias}
         if self.seen is not None:
             tensors["seen"] = torch.from_numpy(self.seen.view(np.int64))
+        if self.space is not None:
+            tensors |= {f"space.{name}": tensor for name, tensor in vars(self.space).items()}
         with staged(path, "model", overwrite) as folder:
             copies = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
             (folder / "weights.safetensors").write_bytes(save(copies))
             for name in TABLES:
                 pq.write_table(getattr(self, name), folder / f"{name}.parquet")
             classes = {"classes": self.classes.tolist(), "class_dtype": self.classes.dtype.str}
-            write_manifest(folder, "model", classes | {"params": params, "info": self.info})
+            rest = {"feature_names": self.feature_names, "params": params, "info": self.info}
+            write_manifest(folder, "model", classes | rest)
 
     @staticmethod
     def load(path: PathLike) -> tuple["Model", dict[str, Any]]:
@@ -86,11 +71,13 @@ class Model:
                 Head(tensors[f"{name}.weight"], tensors[f"{name}.bias"])
                 for name in ("head", "plain")
             )
+            parts = (tensors[f"space.{each.name}"] for each in fields(Space))
+            space = Space(*parts) if "space.axes" in tensors else None
         except (SafetensorError, KeyError, pa.ArrowException) as error:
             raise Damaged(path, error) from error
         classes = np.array(manifest["classes"], manifest["class_dtype"])
         ours = Classifier(tensors.get("W"), head)
         seen = tensors["seen"].numpy().view(np.uint64) if "seen" in tensors else None
-        return Model(
-            ours, Classifier(None, plain), classes, errors, conflicts, manifest["info"], seen
-        ), manifest["params"]
+        rest = manifest["info"], seen, space, manifest.get("feature_names")
+        model = Model(ours, Classifier(None, plain), classes, errors, conflicts, *rest)
+        return model, manifest["params"]

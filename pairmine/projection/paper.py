@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from pairmine.devices import resolve_device
 from pairmine.mining.edges import Edges
+from pairmine.projection.classifier import Classifier
 from pairmine.projection.head import balanced, fit_head
-from pairmine.projection.model import Classifier
 from pairmine.projection.problem import Candidate, Problem
 from pairmine.projection.trainer import Training, train_map
 

@@ -10,7 +10,8 @@ import numpy as np
 from pairmine.errors import PairmineError
 from pairmine.mining.edges import Edges
 from pairmine.mining.selection import Selection, checked_cosine, checked_count
-from pairmine.projection.model import Classifier
+from pairmine.projection.classifier import Classifier
+from pairmine.projection.plain import Plain
 from pairmine.projection.trainer import Training
 from pairmine.store import Store
 
@@ -76,7 +77,7 @@ class Problem:
 
     store: Store
     settings: Settings
-    plain: Classifier
+    plain: Plain
     push: Edges
     pull: Edges
     pull_below: float

@@ -7,8 +7,9 @@ import numpy as np
 
 from pairmine.errors import PairmineError, listing
 from pairmine.files.paths import locate
-from pairmine.projection.model import Classifier
-from pairmine.projection.rowwise import joint_groups, map_rows
+from pairmine.projection.applying import apply
+from pairmine.projection.classifier import Classifier
+from pairmine.projection.rowwise import joint_groups
 from pairmine.store import Store, as_store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.store import encode
@@ -43,8 +44,7 @@ class Validation:
 
     def score(self, classifier: Classifier) -> tuple[float, float]:
         """Worst-group accuracy, then mean-group accuracy to break ties."""
-        guesses = map_rows(self.store.vectors, lambda unit: classifier.logits(unit).argmax(dim=1))
-        correct = guesses.numpy() == self.labels
+        correct = apply(self.store.vectors, classifier.predict) == self.labels
         shares = np.bincount(self.groups, correct) / np.bincount(self.groups)
         return float(shares.min()), float(shares.mean())
 

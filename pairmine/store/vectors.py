@@ -40,20 +40,24 @@ class Vectors(Stack):
 
     def map(self, function: Callable[[slice, "Tensor"], R]) -> Iterator[R]:
         """`function(span, unit rows)` over all rows, in cache-sized batches on all cores."""
-        return self.map_spans(lambda span: function(span, self.unit(span)))
+        return map_on_cores(lambda span: function(span, self.unit(span)), self._batches())
 
-    def map_spans(self, function: Callable[[slice], R]) -> Iterator[R]:
-        return map_on_cores(function, spans(len(self), max(1, BATCH_VALUES // self.width)))
+    def map_stored(self, function: Callable[[slice, "Tensor"], R]) -> Iterator[R]:
+        """As `map`, but the rows keep their lengths, where float32 can square them."""
+        return map_on_cores(lambda span: function(span, self.with_norms(span)[0]), self._batches())
+
+    def _batches(self) -> list[slice]:
+        return spans(len(self), max(1, BATCH_VALUES // self.width))
 
     @cached_property
     def hashes(self) -> np.ndarray:
         """A uint64 for each row, which depends only on its values as float32."""
 
-        def of(span: slice) -> np.ndarray:
-            rows = self.with_norms(span)[0].add_(0.0).numpy()  # the sum turns -0.0 into 0.0
-            return np.fromiter(map(xxh3_64_intdigest, rows), np.uint64, len(rows))
+        def of(_: slice, rows: "Tensor") -> np.ndarray:
+            values = rows.add_(0.0).numpy()  # the sum turns -0.0 into 0.0
+            return np.fromiter(map(xxh3_64_intdigest, values), np.uint64, len(values))
 
-        return np.concatenate([np.empty(0, np.uint64), *self.map_spans(of)])
+        return np.concatenate([np.empty(0, np.uint64), *self.map_stored(of)])
 
     def select(self, which: np.ndarray | slice) -> Self:
         selected = super().select(which)

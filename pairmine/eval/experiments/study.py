@@ -14,8 +14,8 @@ from pairmine.eval.paper_map import Mined, schedule_note
 from pairmine.eval.rows import Rows, split_rows
 from pairmine.eval.table import Spread
 from pairmine.mining.selection import checked_count
-from pairmine.projection.head import PLAIN_C
 from pairmine.projection.paper import DEFAULT_REACH
+from pairmine.projection.plain import PLAIN_C
 from pairmine.projection.trainer import project
 from pairmine.store import as_store
 

@@ -10,7 +10,8 @@ import torch
 
 from pairmine.eval.methods.texts import Texts
 from pairmine.eval.rows import Rows
-from pairmine.projection.head import Head, balanced, solve_head
+from pairmine.projection.head import balanced
+from pairmine.projection.logistic import Head, solve_head
 
 HEAD_CS = (1.0, 10.0, 100.0, 1000.0)
 

@@ -3,7 +3,7 @@
 import torch
 
 from pairmine.eval.methods.base import Fitted, Method, Task, standardiser
-from pairmine.projection.head import Head
+from pairmine.projection.logistic import Head
 
 RATE = 0.01
 GROUP_RATE = 0.1

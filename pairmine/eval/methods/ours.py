@@ -16,7 +16,9 @@ from pairmine.projection.trainer import project
 def fit_auto(task: Task) -> Fitted:
     model = Debiaser("auto", random_state=task.seed).fit(task.train.store)
     classifier = model.model_.classifier
-    return _fitted(task, classifier.W, head=classifier.head, notes=model.info_["notes"])
+    # Methods are compared on unit rows, so a head that reads lengths gives way to the plain one.
+    head = None if classifier.reads_lengths(task.train.store.width) else classifier.head
+    return _fitted(task, classifier.W, head=head, notes=model.info_["notes"])
 
 
 def fit_paper(task: Task) -> Fitted:
