@@ -24,7 +24,10 @@ from pairmine.projection.model import Model
 from pairmine.projection.problem import Settings
 from pairmine.projection.validation import Validation
 from pairmine.store import Store, Vectors, as_store, is_table
-from pairmine.store.arrays import to_numpy
+from pairmine.store.arrays import to_column, to_numpy
+from pairmine.store.columns import Columns
+from pairmine.store.records import embedding_names
+from pairmine.store.values import places_among
 
 
 class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -106,25 +109,31 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         a path, or the name of one of X's splits; `val_groups` is as `groups` in `evaluate`.
         """
         settings = self._settings()
+        dtype = None
         if _is_ours(X):
             whole = as_store(X, y)
-            store = training_rows(whole, split)
-            classes, self.n_features_in_ = store.classes, store.width
+            self.n_features_in_ = whole.width
             self.__dict__.pop("feature_names_in_", None)
+            if names := _numbered_columns(X):
+                self.feature_names_in_ = np.array(names, object)
         else:
             y = to_numpy(y) if isinstance(y, torch.Tensor) else y
-            matrix, y = validate_data(self, X, y, ensure_all_finite=False)
-            check_classification_targets(y)
-            classes = np.unique(y)
+            if _has_gaps(y):
+                matrix = validate_data(self, X, ensure_all_finite=False)
+            else:
+                matrix, y = validate_data(self, X, y, ensure_all_finite=False)
+                check_classification_targets(y)
+                dtype = y.dtype
             whole = as_store(matrix, y, skip_invalid=_is_counts(matrix))
-            store = training_rows(whole, split)
-            classes = classes[np.isin(classes, store.classes)]
+        store = training_rows(whole, split)
+        classes = np.asarray(store.classes, dtype)
         if isinstance(pairs, Address):
             pairs = Pairs.load(pairs)
         validation = Validation.of(val, val_groups, whole, store)
         model = fit_model(store, classes, self.method, settings, pairs, validation)
-        names = getattr(self, "feature_names_in_", None)
-        self.model_ = model if names is None else replace(model, feature_names=names.tolist())
+        if hasattr(self, "feature_names_in_"):
+            model = replace(model, feature_names=self.feature_names_in_.tolist())
+        self.model_ = model
         return self
 
     def explain(self) -> str:
@@ -144,6 +153,14 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
     def predict(self, X: Any) -> np.ndarray:
         places = self.apply(X, lambda rows: self.model_.classifier.predict(rows))
         return self.classes_[places]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label, however it is spelled."""
+        guesses = self.apply(X, lambda rows: self.model_.classifier.predict(rows))
+        given = as_store(np.ones((len(guesses), 1)), y).labelled()
+        places = np.array(places_among(given.classes.tolist(), self.classes_.tolist()))
+        weights = None if sample_weight is None else np.asarray(sample_weight)[given.rows]
+        return float(np.average(guesses[given.rows] == places[given.labels], weights=weights))
 
     def apply(self, X: Any, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
         """`function(rows)` for all of X, with one result for each row."""
@@ -214,6 +231,9 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     def _vectors(self, X: Any) -> Vectors:
         check_is_fitted(self)
+        names = self.model_.feature_names
+        if names and hasattr(X, "iloc") and _is_ours(X) and set(names) <= set(X.columns):
+            X = X[names]
         if not _is_ours(X):
             X = validate_data(self, X, reset=False, ensure_all_finite=False)
             if _is_counts(X):
@@ -226,6 +246,21 @@ def _is_ours(X: Any) -> bool:
     """Whether X is something that scikit-learn's validation cannot read, or would copy whole."""
     is_matrix = isinstance(X, Store | pa.Array | pa.ChunkedArray | torch.Tensor)
     return is_matrix or is_paths(X) or is_table(X)
+
+
+def _numbered_columns(X: Any) -> list[str]:
+    """In a DataFrame that has labels or ids too, the columns that hold one value each."""
+    if not hasattr(X, "iloc") or not all(isinstance(name, str) for name in X.columns):
+        return []
+    names = embedding_names(pa.RecordBatch.from_pandas(X.head()), Columns())
+    return names if len(names) > 1 else []
+
+
+def _has_gaps(y: Any) -> bool:
+    """Whether some labels are None or NaN, which scikit-learn's validation would refuse."""
+    values = np.asarray(y)
+    may_have = values.ndim == 1 and values.dtype.kind in "fO"
+    return may_have and 0 < to_column(values, "Labels").null_count < len(values)
 
 
 def _is_counts(matrix: np.ndarray) -> bool:

@@ -20,6 +20,7 @@ from pairmine.projection.seen import record
 from pairmine.projection.space import Space
 from pairmine.projection.validation import Validation
 from pairmine.store import Store
+from pairmine.store.accounting import account
 
 METHODS = ("auto", "paper", "linear")
 
@@ -32,7 +33,9 @@ def fit_model(
     pairs: Pairs | None,
     validation: Validation | None,
 ) -> Model:
-    wide, notes, suspects = validation is not None, [], Edges.join([])
+    wide, suspects = validation is not None, Edges.join([])
+    views = [store, validation.store] if validation else [store]
+    notes = account(*(view for view in views if view.metadata is store.metadata))
     if method == "linear":
         plain = plain_classifier(store, device=settings.device)
         candidates = _linear(store, plain, settings)

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -5,10 +6,12 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from planted import with_shortcut
+from planted import clustered, with_shortcut
+from safetensors.numpy import save_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from pairmine import Debiaser, PairmineError, as_store, evaluate, mine_pairs
@@ -165,3 +168,133 @@ def test_a_full_record_of_training_rows_gives_an_estimate(monkeypatch):
     assert len(model.seen) == 200 and not found.is_exact
     assert found.count == pytest.approx(300, abs=60) and found.places.max() < 300
     assert model.trained_on(as_store(X[:100])).count == 100
+
+
+@pytest.mark.parametrize("with_labels", [False, True])
+def test_a_saved_model_knows_its_columns(tmp_path, with_labels):
+    frame = pd.DataFrame(X).add_prefix("emb_")
+    given = (frame.assign(label=y),) if with_labels else (frame, y)
+    Debiaser("linear").fit(*given).save(tmp_path / "model")
+    model, swapped = Debiaser.load(tmp_path / "model"), frame.iloc[:, [1, 0, *range(2, 48)]]
+    assert list(model.feature_names_in_) == list(frame.columns)
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(swapped)
+    np.testing.assert_array_equal(model.predict(swapped.assign(label=y)), model.predict(frame))
+
+
+def encoded(encoder, domain, rows=600):
+    """Rows of one of several encoders. Each domain has clusters and a mean of its own."""
+    rng, own = np.random.default_rng([encoder, domain]), np.random.default_rng(encoder)
+    labels = rng.integers(4, size=rows)
+    spectrum, spin = np.arange(1, 129) ** -0.6, np.linalg.qr(own.normal(size=(128, 128)))[0]
+    latent = rng.normal(size=128) + rng.normal(size=(4, 128))[labels] + rng.normal(size=(rows, 128))
+    return latent * spectrum @ spin, labels
+
+
+@pytest.mark.parametrize("level", [0, 3])
+def test_another_space_is_refused_and_another_domain_is_not(tmp_path, level):
+    rows, labels = encoded(0, 0)
+    Debiaser("linear").fit(rows + level, labels).save(tmp_path / "model")
+    model = Debiaser.load(tmp_path / "model")
+    for domain in range(1, 6):
+        shifted = encoded(0, domain)[0] + level
+        for count in (1, 2, 30, 600):
+            assert len(model.predict(shifted[:count])) == count
+        shuffled = shifted[:, np.random.default_rng(domain).permutation(128)]
+        for foreign in (encoded(domain, 0)[0] + level, shuffled):
+            with pytest.raises(PairmineError, match="do not come from the space"):
+                model.predict(foreign)
+
+
+def test_one_row_from_outside_a_narrow_cone_is_refused():
+    model = Debiaser("linear").fit(X, y)
+    with pytest.raises(PairmineError, match="do not come from the space"):
+        model.transform(-X[:1])
+
+
+def test_any_one_class_of_many_passes():
+    rng, labels = np.random.default_rng(0), np.repeat(np.arange(20), 100)
+    rows = rng.normal(size=(20, 64))[labels] + 0.1 * rng.normal(size=(2000, 64))
+    model = Debiaser("linear").fit(rows[::2], labels[::2])
+    assert all(model.score(rows[labels == k], labels[labels == k]) == 1 for k in range(20))
+
+
+def distorted(kind):
+    rng = np.random.default_rng(0)
+    labels, noise = rng.integers(3, size=4000), rng.normal(size=(4000, 32))
+    rows, offset = noise + 2 * np.eye(32)[labels], rng.normal(size=32)
+    mixing = rng.normal(size=(3, 32))
+    return {
+        "offset": rows + 5 * rng.normal(size=(4000, 3)) @ mixing + 1000 * offset,
+        "scales": rows * np.where(np.arange(32) < 3, 0.001, 1),
+        "length along the mean": noise + (10 + 0.5 * labels[:, None]) * offset,
+        "length alone": noise * (1 + labels[:, None]),
+    }[kind].astype(np.float32), labels
+
+
+@pytest.mark.parametrize("kind", ["offset", "scales", "length along the mean", "length alone"])
+def test_the_plain_head_is_sound_on_any_rows(tmp_path, kind):
+    rows, labels = distorted(kind)
+    train, test = (rows[:2000], labels[:2000]), (rows[2000:], labels[2000:])
+    theirs = make_pipeline(StandardScaler(), LogisticRegression()).fit(*train).score(*test)
+    Debiaser("linear").fit(*train).save(tmp_path / "model")
+    model = Debiaser.load(tmp_path / "model")
+    assert model.score(*test) > max(0.8, theirs - 0.01)
+    assert evaluate(model, *test).plain == evaluate(model, *test).model
+    assert Debiaser("linear", C=100).fit(*train).score(*test) < 0.7
+
+
+def test_a_head_that_reads_lengths_refuses_rescaled_rows():
+    rows, labels = distorted("length alone")
+    model = Debiaser("linear").fit(rows, labels)
+    for rescaled in (rows / np.linalg.norm(rows, axis=1, keepdims=True), 100 * rows):
+        with pytest.raises(PairmineError, match="reads each row's length"):
+            model.predict(rescaled)
+
+
+def test_ordinary_rows_get_the_head_on_unit_rows():
+    rows, labels = clustered(900)
+    model = Debiaser("linear").fit(rows, labels)
+    expected = Debiaser("linear", C=100).fit(rows, labels).predict_proba(rows)
+    np.testing.assert_allclose(model.predict_proba(7 * rows), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["linear", "paper"])
+def test_assigning_the_map_takes_effect(tmp_path, method):
+    model = Debiaser(method, steps=2).fit(X, y)
+    W = np.eye(48) + 0.1 * np.random.default_rng(0).normal(size=(48, 48))
+    with pytest.raises(ValueError, match="read-only"):
+        model.W_[0] = 0
+    with pytest.raises(PairmineError, match="48 x 48"):
+        model.W_ = W[:3]
+    model.W_ = W
+    model.save(tmp_path / "model")
+    z, head = X @ W.T / np.linalg.norm(X @ W.T, axis=1, keepdims=True), model.model_.classifier.head
+    for each in (model, Debiaser.load(tmp_path / "model")):
+        np.testing.assert_allclose(each.transform(X), z, atol=1e-5)
+        assert (each.predict(X) == (z @ head.weight.numpy().T + head.bias.numpy()).argmax(1)).all()
+
+
+def test_a_model_of_version_1_predicts_from_unit_rows(tmp_path):
+    Debiaser("linear").fit(X, y).save(tmp_path / "model")
+    weight, file = np.eye(2, 48, dtype=np.float32), tmp_path / "model" / "manifest.json"
+    heads = {f"{name}.weight": weight for name in ("head", "plain")}
+    heads |= {f"{name}.bias": np.float32([0, 0.1]) for name in ("head", "plain")}
+    save_file(heads, tmp_path / "model" / "weights.safetensors")
+    manifest = json.loads(file.read_text()) | {"format_version": 1}
+    del manifest["checksums"], manifest["feature_names"]
+    file.write_text(json.dumps(manifest))
+    model, rows = Debiaser.load(tmp_path / "model"), clustered(100, width=48)[0]
+    expected = (rows[:, 1] - rows[:, 0]) / np.linalg.norm(rows, axis=1) > -0.1
+    np.testing.assert_array_equal(model.predict(rows), expected)
+    assert model.model_.trained_on(as_store(X, y)).count == 900
+
+
+@pytest.mark.parametrize("gap", [None, np.nan, " "])
+def test_rows_without_a_label_are_counted_and_not_scored(gap):
+    labels = np.array(["cat", "dog"], object)[y]
+    model = Debiaser("linear").fit(X, np.array([*labels[:800], *[gap] * 100], object))
+    assert "100 without a label" in model.explain() and list(model.classes_) == ["cat", "dog"]
+    respelled = np.array([*(label.upper() for label in labels[:800]), *[gap] * 100], object)
+    assert model.score(X, respelled) == (model.predict(X[:800]) == labels[:800]).mean()
+    assert model.score(X[:3], ["bird"] * 3) == 0

@@ -5,8 +5,9 @@ from planted import clustered
 from sklearn.linear_model import LogisticRegression
 
 from pairmine.mining.edges import Edges
-from pairmine.projection import head
+from pairmine.projection import head, logistic
 from pairmine.projection.adam import Adam
+from pairmine.projection.classifier import Classifier
 from pairmine.projection.trainer import Training, pair_loss, project, train_map
 from pairmine.store import Vectors
 
@@ -99,3 +100,37 @@ def test_a_sampled_head_keeps_a_rare_class(monkeypatch):
     sampled = head.fit_head(vectors, y, head.balanced(y), None, 1).logits(vectors.unit())
     assert not torch.equal(whole, sampled)
     assert (whole.argmax(dim=1) == sampled.argmax(dim=1)).float().mean() > 0.99
+
+
+@pytest.mark.parametrize(("classes", "work"), [(3, 1 << 38), (40, 1 << 38), (40, 0)])
+def test_the_head_does_not_depend_on_the_order_of_the_rows(monkeypatch, classes, work):
+    monkeypatch.setattr(head, "HEAD_VALUES", 64 * 1000)
+    monkeypatch.setattr(logistic, "MOST_WORK", work)
+    X, y = clustered(3000, classes=classes)
+    X[:500] = X[0]
+    first, second = (
+        head.fit_head(Vectors([X[order]]), y[order], head.balanced(y[order]), None, 100)
+        for order in (np.arange(3000), np.random.default_rng(0).permutation(3000))
+    )
+    torch.testing.assert_close(first.weight, second.weight, atol=1e-3, rtol=1e-3)
+    assert first.notes
+
+
+@pytest.mark.parametrize("lengths", [False, True])
+def test_the_closed_form_is_near_the_best_rule_and_honours_weights(monkeypatch, lengths):
+    monkeypatch.setattr(logistic, "MOST_WORK", 0)
+    monkeypatch.setattr(head, "SPREAD_ROWS", 2000)
+    rng, spread = np.random.default_rng(0), np.geomspace(4, 0.4, 32)
+    means, y = 0.5 * rng.normal(size=(100, 32)), rng.integers(100, size=30_000)
+    X = means[y] + spread * rng.normal(size=(30_000, 32))
+    X = np.column_stack([X, np.full(30_000, 100)]).astype(np.float32)
+    test, truth = X[25_000:], y[25_000:]
+    best = (((test[:, None, :32] - means) / spread) ** 2).sum(axis=2).argmin(axis=1)
+    y, is_trusted = y[:25_000].copy(), np.arange(25_000) >= 10_000
+    y[~is_trusted] = (y[~is_trusted] + 1) % 100
+    weights = head.balanced(y, is_trusted.astype(float))
+    fitted = head.fit_head(Vectors([X[:25_000]]), y, weights, None, 1e4, lengths=lengths)
+    chances, guesses = Classifier(None, fitted).likeliest(torch.from_numpy(test)).T.numpy()
+    assert (guesses == truth).mean() > (best == truth).mean() - 0.04
+    assert chances.mean() == pytest.approx((guesses == truth).mean(), abs=0.05)
+    assert "closed form" in fitted.notes[0]
