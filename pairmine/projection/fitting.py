@@ -33,9 +33,7 @@ def fit_model(
     pairs: Pairs | None,
     validation: Validation | None,
 ) -> Model:
-    wide, suspects = validation is not None, Edges.join([])
-    views = [store, validation.store] if validation else [store]
-    notes = account(*(view for view in views if view.metadata is store.metadata))
+    wide, notes, suspects = validation is not None, account(store), Edges.join([])
     if method == "linear":
         plain = plain_classifier(store, device=settings.device)
         candidates = _linear(store, plain, settings)
