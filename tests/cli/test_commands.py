@@ -56,8 +56,11 @@ def test_the_steps_equal_run(data):
     assert result_of("fit data.parquet -o model --pairs pairs")["rows"] == 900
     assert result_of("info model")["classes"] == ["cat", "dog"]
     scores = result_of("eval model store --groups place")
-    assert scores == result_of("run data.parquet -o out --groups place")["scores"]
-    assert scores == json.loads(Path("out/scores.json").read_text())
+    whole = result_of("run data.parquet -o out --groups place")["scores"]
+    assert whole == json.loads(Path("out/scores.json").read_text())
+    assert scores["notes"].pop().startswith("Of 1,400 rows, 300 were used")
+    assert whole["notes"].pop().startswith("Of 1,400 rows, 1,200 were used")
+    assert scores == whole
     assert scores["model"]["overall"]["count"] == 300
 
     model, X = pairmine.Debiaser.load("out/model"), np.stack(data["embedding"].to_numpy())

@@ -131,9 +131,7 @@ def test_a_store_and_its_pairs_on_s3(cluster, s3):
 def test_images(cluster, s3, clip, draw):
     draw(Path("images"), *(f"{colour}/{k}.png" for colour in ("red", "blue") for k in range(30)))
     Path("images/red/3.png").write_bytes(b"not a picture")
-    driver = start(
-        f"embed images -o {s3}/store --model {clip} --precision float32", cluster.address
-    )
+    driver = start(f"embed images -o {s3}/store --model {clip}", cluster.address)
     result = finish(driver, warnings=1)
     assert (result["rows"], result["encoded_now"], len(result["skipped"])) == (59, 59, 1)
     there, here = pairmine.open(f"{s3}/store"), pairmine.embed("images", "store", model=clip)
