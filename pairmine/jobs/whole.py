@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -123,7 +123,8 @@ def run(
             val = _validation_rows(val, whole, test, model.device)
         pairs = mine_pairs(train, **mining)
         model.fit(train, pairs=pairs, val=val, val_groups=val_groups)
-        report = evaluate(model, test, groups=attributes)
+        # Rows of one input share a space, however unlike the training rows a held-out site is.
+        report = evaluate(replace(model.model_, space=None), test, groups=attributes)
         # Each step has accounted for the input as if it alone had used any of it.
         partial_accounts = account(train) + account(test)
         for said in (model.info_["notes"], report.notes):
