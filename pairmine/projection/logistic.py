@@ -56,11 +56,9 @@ def solve_head(
     centres = _class_means(z, targets, share, classes) if is_many else share @ z
     centres = centres.expand(classes, -1)
     sample = slice(None, None, 1 + len(z) // 8192)
-    variances, axes = _spread(z[sample] - centres[targets[sample]])
+    root = _curvature_root(z[sample] - centres[targets[sample]], penalty, classes)
     # Coordinates in which the loss is roughly round, so that L-BFGS needs few steps.
-    curvature = 0.1 / classes  # about p(1 - p) near a good fit
-    stretch = (variances + penalty / curvature).rsqrt()
-    steps = axes * stretch
+    steps = torch.linalg.solve_triangular(root.T, torch.eye(len(root)).to(z), upper=True)
     # A CPU reads each batch twice, and should find it in the cache the second time.
     cached = (1 << 20) // z.shape[1] if z.is_cpu else len(z)
     batch = max(256, min(LOGITS_AT_ONCE // classes, cached))
@@ -91,7 +89,7 @@ def solve_head(
     if is_many:
         totals = np.bincount(labels, weights, classes)
         first = discriminant(z[sample], labels[sample], weights[sample], C, centres, totals)
-        start[:, :-1] = first.weight @ axes / stretch
+        start[:, :-1] = first.weight @ root
         start[:, -1] = first.bias + torch.linalg.vecdot(first.weight, centres)
     least_gain = LEAST_GAIN_WITH_MANY if is_many else LEAST_GAIN
     options = {"maxiter": most_steps, "ftol": least_gain, "gtol": 1e-6}
@@ -120,14 +118,15 @@ def discriminant(
 
     share, priors = (torch.from_numpy(each / each.sum()).to(z) for each in (weights, totals))
     targets, origin = torch.from_numpy(labels).to(z.device, torch.long), priors @ means
-    variances, axes = _spread((z - means[targets]).mul_((share * len(z)).sqrt()[:, None]))
+    residuals = (z - means[targets]).mul_(share.sqrt()[:, None])
+    variances, axes = torch.linalg.eigh(residuals.T @ residuals)
     means, log_priors = (means - origin) @ axes, priors.clamp(min=1e-30).log()
     variance = float(variances.mean() + (priors @ means.square()).mean()) or 1.0
     judged = slice(None, None, -(-len(z) // max(512, 2 * LOGITS_AT_ONCE // len(means))))
     x, y, w = (z[judged] - origin) @ axes, targets[judged], share[judged] / share[judged].sum()
 
     def fit(ridge: float) -> tuple[float, Head]:
-        weight = means / (variances + ridge * variance)
+        weight = means / (variances.clamp(min=0) + ridge * variance)
         head = Head(weight, -torch.linalg.vecdot(weight, means) / 2)
         logits, penalty = head.logits(x), float(weight.square().sum()) / (2 * C * totals.sum())
 
@@ -154,7 +153,10 @@ def _class_means(
     return sums / class_sums(labels, share[:, None], classes).clamp(min=1e-30)
 
 
-def _spread(centred: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The variances along the principal axes, and those axes."""
-    variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
-    return variances.clamp(min=0), axes
+def _curvature_root(centred: torch.Tensor, penalty: float, classes: int) -> torch.Tensor:
+    """A triangular root of the loss's curvature in one class's weights, up to a factor."""
+    doubt = 0.1 / classes  # about p(1 - p) near a good fit
+    spread = centred.T @ centred / len(centred)
+    # The second term outweighs rounding, which could leave a variance below zero.
+    spread.diagonal().add_(penalty / doubt + 1e-5 * spread.trace())
+    return torch.linalg.cholesky(spread)
