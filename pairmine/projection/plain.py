@@ -13,7 +13,7 @@ from pairmine.projection.logistic import MANY_CLASSES
 from pairmine.store import Store, Vectors
 
 PLAIN_C = 100.0
-# Unit rows with less variance than this share a large offset, and C grows to make up for it.
+# Unit rows with less variance than this share a large offset, and C is divided by it.
 USUAL_VARIANCE, ROUNDING = 0.1, 1e-12
 LENGTHS_C = 30.0
 TRIAL_ROWS, ENOUGH_JUDGED = 6144, 1800
@@ -53,7 +53,7 @@ def _choose(vectors: Vectors, labels: np.ndarray) -> tuple[float, bool]:
     x, y = vectors.with_norms(rows)[0], np.unique(labels[rows], return_inverse=True)[1]
     variance = float(features(x, None).var(dim=0, correction=0).sum())
     has_offset = ROUNDING < variance < USUAL_VARIANCE
-    unit = float(f"{PLAIN_C * USUAL_VARIANCE / variance:.2g}") if has_offset else PLAIN_C
+    unit = float(f"{PLAIN_C / variance:.2g}") if has_offset else PLAIN_C
     # At a C of the width, this is scikit-learn's default head after its StandardScaler.
     choices = [(unit, False), *((C, True) for C in sorted({LENGTHS_C, float(vectors.width)}))]
     folds = vectors.hashes[rows] % 3  # copies of a row share a fold

@@ -206,6 +206,20 @@ def test_another_space_is_refused_and_another_domain_is_not(tmp_path, level):
                 model.predict(foreign)
 
 
+def test_a_domain_that_keeps_only_its_columns_scales_passes():
+    rng = np.random.default_rng(0)
+    scales = np.exp(0.1 * rng.normal(size=256))
+    first, second = (
+        (rng.normal(size=(600, 32)) @ rng.normal(size=(32, 256)) + 3 * rng.normal(size=(600, 256)))
+        for _ in range(2)
+    )
+    first, second = (rows / rows.std(axis=0) * scales for rows in (first, second))
+    model = Debiaser("linear").fit(first, y[:600])
+    assert len(model.predict(second)) == 600
+    with pytest.raises(PairmineError, match="do not come from the space"):
+        model.predict(second[:, ::-1])
+
+
 def test_one_row_from_outside_a_narrow_cone_is_refused():
     model = Debiaser("linear").fit(X, y)
     with pytest.raises(PairmineError, match="do not come from the space"):
@@ -217,6 +231,16 @@ def test_any_one_class_of_many_passes():
     rows = rng.normal(size=(20, 64))[labels] + 0.1 * rng.normal(size=(2000, 64))
     model = Debiaser("linear").fit(rows[::2], labels[::2])
     assert all(model.score(rows[labels == k], labels[labels == k]) == 1 for k in range(20))
+
+
+@pytest.mark.parametrize(("people", "copies"), [(120, 4), (20, 30), (40, 10)])
+@pytest.mark.parametrize("noise", [0.1, 0.9])
+def test_new_people_pass_after_many_rows_of_a_few(people, copies, noise):
+    rng, person = np.random.default_rng(0), np.arange(2 * people).repeat(copies)
+    rows = rng.normal(size=(2 * people, 256))[person] + noise * rng.normal(size=(len(person), 256))
+    is_new = person >= people
+    model = Debiaser("linear").fit(rows[~is_new], person[~is_new] % 2)
+    assert len(model.predict(rows[is_new])) == is_new.sum()
 
 
 def distorted(kind):
