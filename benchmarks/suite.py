@@ -30,7 +30,7 @@ POOLS = {
     "clip_two": ("clip", Recipe(("t-shirt", "coat"), BOTH, 1100, 70, seed=6)),
     "dino_two": ("dino", Recipe(("dress", "pullover"), BOTH, 1100, 70, seed=7)),
     "siglip_background": ("siglip", Recipe(("pullover", "coat"), BACKGROUND, 450, 70, seed=8)),
-    "text_frame": ("text", Recipe(("act", "artifact"), ("frame",), 1200, 200, seed=9)),
+    "text_frame": ("minilm", Recipe(("act", "artifact"), ("frame",), 1200, 200, seed=9)),
 }
 NOT_ATTRIBUTES = ("id", "label", "split")
 

@@ -1,0 +1,1 @@
+"""The accuracy benchmark: how much of a shortcut's harm the default undoes."""
