@@ -1,6 +1,7 @@
 """From any of a model's names to the one name by which it is recorded and loaded."""
 
 import json
+import re
 from pathlib import Path
 
 from pairmine.errors import PairmineError, listing
@@ -17,6 +18,7 @@ SHORT_NAMES = {
     "dinov3": "vit_small_patch16_dinov3.lvd1689m",
     "dinov3-large": "vit_large_patch16_dinov3.lvd1689m",
 }
+OPENAI_NAME = re.compile(r"(?i)(?:clip[- ])?ViT-([A-Z]+)/(\d+)(?:@(\d+)(?:px)?)?(?::(.+))?")
 HUB, LOCAL = "hf-hub:", "local-dir:"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
 CONFIGS = (OPEN_CLIP_CONFIG, "config.json")
@@ -31,6 +33,9 @@ def resolve(name: str) -> tuple[str, str]:
     import timm
 
     name = SHORT_NAMES.get(name.lower(), name)
+    if (own := OPENAI_NAME.fullmatch(name)) and not Path(name).exists():
+        size = "-".join(filter(None, own.groups()[:3]))
+        name = f"ViT-{size}:{own[4] or 'openai'}"
     if name.startswith((LOCAL, "/", ".", "~")) or any(Path(name, c).is_file() for c in CONFIGS):
         return _local(name)
     clips = _open_clip_repositories()

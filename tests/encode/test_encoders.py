@@ -86,6 +86,12 @@ def test_all_spellings_of_a_model_agree(expected, spellings):
     assert {resolve(name) for name in spellings.split()} == {expected}
 
 
+def test_openais_own_names():
+    assert resolve("ViT-B/32") == resolve("clip")
+    assert resolve("ViT-L/14@336px") == resolve("clip-large-336")
+    assert resolve("ViT-B/16:laion2b_s34b_b88k") == ("open_clip", "ViT-B-16:laion2b_s34b_b88k")
+
+
 def test_every_short_name_is_known_to_its_library():
     for name in SHORT_NAMES:
         assert resolve(name)[0] == ("timm" if name.startswith("dino") else "open_clip")
