@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 import pairmine
 from pairmine.cli.options import AnySplit, Cluster, Overwrite, output
+from pairmine.cli.reading import Encoding
 from pairmine.cli.shell import Result, command, describe
 
 DataOrImages = Annotated[
@@ -20,14 +21,15 @@ def finding(
         str,
         Option(
             help="How the images lie: auto, classes, waterbirds, celeba, urbancars, bar, "
-            "bar-ratio or bffhq."
+            "bar-ratio, bffhq, tiny-imagenet or domains."
         ),
     ] = "auto",
     ratio: Annotated[
         str | None, Option(help="BAR's or BFFHQ's percentage of conflicting images, such as 0.5.")
     ] = None,
     path_column: Annotated[
-        str | None, Option(help="Default: the table's column that names images.")
+        str | None,
+        Option(help="The column that names or holds the images, or their extension in a tar."),
     ] = None,
     precision: Annotated[
         str, Option(help="For encoding: float32, or auto for a lower one if faster and faithful.")
@@ -75,6 +77,7 @@ def embed(
     label_column: Annotated[str | None, Option(help="Default: label.")] = None,
     id_column: Annotated[str | None, Option(help="Default: id, or else the path.")] = None,
     split_column: Annotated[str | None, Option(help="Default: split, if present.")] = None,
+    encoding: Encoding = None,
     split: AnySplit = None,
     device: Device = "auto",
     cluster: Cluster = None,
@@ -91,6 +94,7 @@ def embed(
         label_column=label_column,
         id_column=id_column,
         split_column=split_column,
+        encoding=encoding,
         split=split,
         device=device,
         cluster=cluster,

@@ -46,7 +46,8 @@ def selecting(
     engine: Annotated[str, Option(help="exact, faiss, or auto for the faster.")] = "auto",
     recall: Annotated[float, Option(help="The share of true pairs that faiss must find.")] = 0.99,
     memory: Annotated[
-        str | None, Option(help="Working memory, such as 4G. Default: half of the machine's.")
+        str | None,
+        Option(help="Working memory, such as 4G. Default: half of the machine's or container's."),
     ] = None,
     device: Annotated[str, Option(help="cpu, cuda, or auto for a GPU if there is one.")] = "auto",
 ) -> dict[str, Any]:

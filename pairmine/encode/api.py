@@ -60,8 +60,8 @@ def embed(
         cluster: Run on the Ray cluster at this address, or on a new one for "local".
         split: Encode only this split.
         overwrite: Allow an update that drops rows from `output` or changes its encoder.
-        reading: `layout`, `ratio`, `labels`, `path_column`, `label_column`, `id_column` and
-            `split_column`; see `list_images`.
+        reading: `layout`, `ratio`, `labels`, `path_column`, `label_column`, `id_column`,
+            `split_column` and `encoding`; see `list_images`.
     """
     require_options(reading, list_images)
     if remote := [path for path in locate_all(images) if not isinstance(path, Path)]:

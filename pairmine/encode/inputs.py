@@ -12,7 +12,16 @@ from pairmine.errors import PairmineError
 from pairmine.files.paths import Address, PathLike, locate
 from pairmine.store import Store, as_store
 
-LISTING = ("layout", "ratio", "labels", "path_column", "label_column", "id_column", "split_column")
+LISTING = (
+    "layout",
+    "ratio",
+    "labels",
+    "path_column",
+    "label_column",
+    "id_column",
+    "split_column",
+    "encoding",
+)
 ENCODING = ("model", "image_size", "precision")
 IMAGES_ONLY = ("layout", "ratio", "path_column", *ENCODING)
 
@@ -54,7 +63,9 @@ def as_embeddings(
     columns as a store without embeddings.
     """
     given = {name: value for name, value in options.items() if not _is_default(value)}
-    if "embedding_column" in given or not ("path_column" in given or holds_images(data)):
+    if "embedding_column" in given or not (
+        "path_column" in given or holds_images(data, given.get("encoding"))
+    ):
         return _open(data, given)
     reading = {name: given.pop(name) for name in LISTING if name in given}
     given.pop("skip_invalid", None)  # broken images are always skipped

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from pairmine.claims import reserved
 from pairmine.errors import PairmineError, listing
@@ -18,12 +19,15 @@ from pairmine.outputs import SHARD
 from pairmine.store.batches import Batch
 from pairmine.store.checking import DIGEST_BLOCK, Digest
 from pairmine.store.columns import stack_tables
+from pairmine.store.ids import require_unique
 from pairmine.store.sharded import Sharded
-from pairmine.store.shards import write_shards
+from pairmine.store.shards import write_shards, written_ids
 
 
-def append_store(batches: Iterable[Batch], path: Location, encoder: dict[str, Any] | None) -> None:
-    """Add checked batches of the store's width."""
+def append_store(
+    batches: Iterable[Batch], path: Location, encoder: dict[str, Any] | None, marks: list[str]
+) -> None:
+    """Add checked batches of the store's width. `marks` is filled by `marked` as they are read."""
     with reserved(path) as claim, claim.scratch() as scratch:
         old = Sharded.open(path)
         for file in children(path):
@@ -32,17 +36,41 @@ def append_store(batches: Iterable[Batch], path: Location, encoder: dict[str, An
         digest = _resumed(old.manifest["digest_checkpoint"], old.values)
         fitting = _fitting(batches, stack_tables([shard.table for shard in old.unread]))
         fields = write_shards(fitting, scratch, digest, first=len(old.values))
-        claim.confirm()
+        ids = written_ids(scratch, fields["shards"])
+        require_unique(ids)
+        if "id" not in ids.column_names:
+            _require_new(old.manifest, marks + [s["values_checksum"] for s in fields["shards"]])
+        fields["file_checksums"] = old.manifest.get("file_checksums", []) + marks
         for shard in fields["shards"]:
-            deliver(scratch / shard["file"], path / shard["file"])
+            deliver(scratch / shard["file"], path / shard["file"], claim.confirm)
         fields |= {"shards": old.manifest["shards"] + fields["shards"], "encoder": encoder}
         files = [shard["file"] for shard in fields["shards"]]
         (scratch / MANIFEST).write_bytes(manifest_bytes("store", fields, files))
-        claim.confirm()
-        deliver(scratch / MANIFEST, path / MANIFEST)
+        deliver(scratch / MANIFEST, path / MANIFEST, claim.confirm)
         # An index is found by the digest of its rows, so these can never be used again.
         for index in filter(kind_of, children(path / INDEX_FOLDER)):
             remove(index)
+
+
+def marked(batches: Iterable[Batch], marks: list[str]) -> Iterator[Batch]:
+    """Pass on one file's rows, and add the checksum of their values to `marks`."""
+    digest, rows = xxhash.xxh3_128(), 0
+    for batch in batches:
+        digest.update(np.ascontiguousarray(batch.vectors).data)
+        rows += len(batch)
+        yield batch
+    if rows:
+        marks.append(digest.hexdigest())
+
+
+def _require_new(manifest: dict[str, Any], checksums: list[str]) -> None:
+    """Rows without ids are known by their values. An older store has only its shards' checksums."""
+    known = [shard.get("values_checksum") for shard in manifest["shards"]]
+    if {*known, manifest["digest"], *manifest.get("file_checksums", [])}.intersection(checksums):
+        raise PairmineError(
+            "The store already has all the rows of one of these files. Append only new files, or "
+            "give the rows ids if they are meant to repeat."
+        )
 
 
 def _resumed(checkpoint: str, shards: list[FileArray]) -> Digest:

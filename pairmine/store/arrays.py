@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pairmine.errors import PairmineError
+from pairmine.errors import PairmineError, listing
 from pairmine.files.paths import Address, is_paths
 from pairmine.store import sources
 from pairmine.store.batches import Batch, columns_of
 from pairmine.store.checking import Checker
 from pairmine.store.columns import ROLES, Columns, assign_roles, role_column
-from pairmine.store.gathering import gather
+from pairmine.store.gathering import gather, require_unique_ids
+from pairmine.store.keys import Lookup, find_keys
 from pairmine.store.readers import with_fields
 from pairmine.store.readers.tensors import is_tensor, to_numpy
 from pairmine.store.records import from_lists, from_table
@@ -30,6 +31,7 @@ def as_store(
     label_column: str | None = None,
     id_column: str | None = None,
     split_column: str | None = None,
+    encoding: str | None = None,
     skip_invalid: bool = False,
 ) -> Store:
     """Accept a store, a path, a table, or embeddings with labels `y`. No array is changed.
@@ -37,24 +39,50 @@ def as_store(
     A table is Arrow's, a pandas DataFrame, or a Hugging Face Dataset or DatasetDict. The options
     are those of `open`.
     """
-    columns = Columns(embedding_column, label_column, id_column, split_column)
+    columns = Columns(embedding_column, label_column, id_column, split_column, encoding)
     if isinstance(y, str):
         raise PairmineError(
             f"y is the labels themselves, not {y!r}. Name a column with label_column=, or a file "
             "with labels=."
         )
     if is_paths(X):
-        names: dict[str, Any] = {f"{role}_column": name for role, name in vars(columns).items()}
-        X = sources.open(X, labels=labels, skip_invalid=skip_invalid, **names)
+        names = {f"{role}_column": getattr(columns, role) for role in (*ROLES, "embedding")}
+        X = sources.open(X, labels=labels, encoding=encoding, skip_invalid=skip_invalid, **names)
     elif labels is not None:
         raise PairmineError("`labels` names a file that goes with a path. Give these labels as y.")
     elif not isinstance(X, Store):
         rows = Checker(columns, skip_invalid).check(_batches(X, columns))
         X = gather(rows, copy=_is_hugging_face(X))
+        require_unique_ids(X)
         return X if y is None else _with_labels(X, y, np.arange(X.vectors.starts[-1]))
     elif columns != Columns():
         raise PairmineError("A store's columns are already named. Name them in pairmine.open.")
     return X if y is None else _with_labels(X, y, X.rows)
+
+
+def in_order_of(table: pa.Table, values: Any) -> Any:
+    """A pandas Series or DataFrame whose index names the table's rows, in the table's order."""
+    index = getattr(values, "index", None)
+    if not hasattr(values, "iloc") or index is None or index.nlevels > 1 or not len(index):
+        return values
+    if index.dtype.kind != "O" and index.name is None:
+        return values  # row numbers; scikit-learn goes by position too
+    theirs = pa.table({str(index.name or "index"): to_column(index, "The index")})
+    if not (keys := find_keys(table, theirs, Columns())):
+        return values
+    lookup = Lookup(theirs[0], keys[0].form)
+    if lookup.keys.equals(lookup.form.of(table[keys[0].ours]).combine_chunks()):
+        return values
+    places = lookup.places(table[keys[0].ours])
+    if unclear := [
+        *lookup.repeated[:6].to_pylist(),
+        *table[keys[0].ours].filter(places < 0)[:6].to_pylist(),
+    ]:
+        raise PairmineError(
+            f"The index names the rows, but lacks or repeats {listing(unclear, 5)}. Give one value "
+            "for each row, or use .to_numpy() to go by position."
+        )
+    return values.iloc[places]
 
 
 def is_table(X: Any) -> bool:
@@ -106,7 +134,8 @@ def _batches(X: Any, columns: Columns) -> Iterable[Batch]:
         ) from error
     if isinstance(X, pa.Array | pa.ChunkedArray):
         return map(from_lists, getattr(X, "chunks", [X]))
-    return [Batch(to_numpy(X), pa.table({}))]
+    is_named = hasattr(X, "iloc") and X.index.nlevels == 1 and X.index.dtype.kind == "O"
+    return [Batch(to_numpy(X), pa.table({"index": X.index.astype(str)} if is_named else {}))]
 
 
 def _from_hugging_face(X: Any, columns: Columns) -> Iterator[Batch]:
@@ -123,6 +152,8 @@ def _from_hugging_face(X: Any, columns: Columns) -> Iterator[Batch]:
 
 def _with_labels(store: Store, y: Any, rows: np.ndarray) -> Store:
     """Give the input's `rows` the labels `y`."""
+    if hasattr(y, "iloc") and store.column_names:
+        y = in_order_of(store.metadata.take(rows), y)
     labels = to_column(y, "Labels")
     if len(labels) != len(rows):
         raise PairmineError(

@@ -1,6 +1,7 @@
 """Embeddings that were saved as text. Nothing is evaluated."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 NUMPY_SCALAR = re.compile(r"np\.float\d+\(([^()]*)\)")
 CONSTRUCTOR = re.compile(r"(?:array|tensor)\((\[.*\])(?:,[^\[\]]*)?\)", re.DOTALL)
+BASE64 = re.compile(r"[A-Za-z0-9+/]{11,}={0,2}")
 
 
 def parse_cells(cells: Iterable[str | None]) -> tuple[pa.Array, dict[int, str]]:
@@ -23,9 +25,20 @@ def parse_cells(cells: Iterable[str | None]) -> tuple[pa.Array, dict[int, str]]:
     return pa.array(rows, pa.list_(pa.float64())), faults
 
 
+def _decoded(cell: str) -> np.ndarray:
+    """Base64 of float32, as embedding services send it. Other bytes come out as absurd sizes."""
+    content = b"" if len(cell) % 4 else b64decode(cell)
+    values = np.frombuffer(content if len(content) % 4 == 0 else b"", "<f4")
+    if not len(values) or not 1e-8 < np.abs(values).max() < 1e8:
+        raise ValueError("is neither a list of numbers nor base64 of float32")
+    return values.astype(np.float64)
+
+
 def _numbers(cell: str) -> np.ndarray:
     if "..." in cell:
         raise ValueError("was shortened with '...' when saved, so save it again with .tolist()")
+    if BASE64.fullmatch(cell) and not cell.isdigit():
+        return _decoded(cell)
     text = NUMPY_SCALAR.sub(r"\1", cell.strip())
     if call := CONSTRUCTOR.fullmatch(text):
         text = call[1]

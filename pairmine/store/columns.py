@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairmine.errors import PairmineError, listing
-from pairmine.store.tables import TABLE_SUFFIXES
+from pairmine.store.suffixes import TABLE_SUFFIXES
 
 ROLES = ("id", "label", "split")
+NO_ID = "none"  # as --id-column, when the column `id` does not tell rows apart
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Columns:
     label: str | None = None
     id: str | None = None
     split: str | None = None
+    encoding: str | None = None  # of the text that holds them
 
 
 def match_column(names: Sequence[str], wanted: str) -> str | None:
@@ -39,7 +41,7 @@ def require_column(names: Sequence[str], wanted: str) -> str:
     if name is not None:
         return name
     # --label, short for --label-column, is one letter from --labels.
-    is_file = wanted.lower().endswith((*TABLE_SUFFIXES, ".npy", ".txt"))
+    is_file = wanted.lower().endswith((*TABLE_SUFFIXES, ".npy"))
     remedy = " For a file of labels, use --labels." if is_file else ""
     raise PairmineError(
         f"There is no column {wanted!r}. The columns are {listing(names, 30)}.{remedy}"
@@ -48,8 +50,18 @@ def require_column(names: Sequence[str], wanted: str) -> str:
 
 def role_column(names: Sequence[str], role: str, columns: Columns) -> str | None:
     if (given := getattr(columns, role)) is not None:
-        return require_column(names, given)
+        return None if (role, given) == ("id", NO_ID) else require_column(names, given)
     return match_column(names, role) or match_column(names, f"{role}s")
+
+
+def role_on_one_side(names: Sequence[str], role: str, columns: Columns) -> str | None:
+    """Of two tables that are joined, only one need have a column that the user named."""
+    given = getattr(columns, role)
+    if given and (name := match_column(names, given)):
+        return name
+    return (
+        None if given and (role != "id" or given == NO_ID) else role_column(names, role, Columns())
+    )
 
 
 def embedding_column(names: Sequence[str], candidates: Sequence[str], columns: Columns) -> str:
@@ -74,7 +86,7 @@ def assign_roles(table: pa.Table, columns: Columns) -> pa.Table:
     A column that had one of these names without the role gets the prefix `source_`.
     """
     names = table.column_names
-    given = [require_column(names, name) for role in ROLES if (name := getattr(columns, role))]
+    given = [role_column(names, role, columns) for role in ROLES if getattr(columns, role)]
     free = [name for name in names if name not in given]
     found = {
         role: role_column(names if getattr(columns, role) else free, role, columns)
@@ -85,7 +97,9 @@ def assign_roles(table: pa.Table, columns: Columns) -> pa.Table:
     for name, column in zip(names, table.columns, strict=True):
         result |= {role: _plain(column, role) for role in roles if roles[role] == name}
         if name not in roles.values():
-            if name in (*roles, "embedding"):
+            if name in (*roles, "embedding") or (
+                columns.id == NO_ID and name.lower() in ("id", "ids")
+            ):
                 while name in (*names, *result):
                     name = f"source_{name}"
             result[name] = column

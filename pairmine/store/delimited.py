@@ -1,80 +1,134 @@
-"""CSV and TSV as people save them, as rows of text under a header."""
+"""CSV and its kin as people and programs save them, as rows of text under a header."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
-from typing import TextIO
+from copy import copy
+from itertools import chain, islice, tee
 
 from pairmine.errors import PairmineError, listing
+from pairmine.store.suffixes import IMAGE_SUFFIXES
+from pairmine.store.values import NUMBER, spelling
 
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS = 30
-NUMBER = re.compile(r"-?\d*\.?\d+(e[-+]?\d+)?", re.IGNORECASE)
+LABEL_NAMES = ("label", "labels", "y", "target", "targets", "class", "category")
+Row = tuple[int, list[str]]  # a line's number, and its cells
+
+is_number = re.compile(NUMBER).fullmatch
 
 
-def read_rows(file: TextIO) -> Iterator[list[str]]:
-    """The column names, then each row's cells without their padding.
-
-    Titles above the header, blank rows and repeats of the header are passed over.
-    """
+def read_rows(file: Iterable[str], spaced: bool = False) -> Iterator[list[str]]:
+    """The column names, then each row's cells. With `spaced`, spaces may separate words too."""
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))  # a cell may hold a whole embedding
-    agreement = {delimiter: _agreement(file, delimiter) for delimiter in DELIMITERS}
-    delimiter = max(agreement, key=agreement.__getitem__)
-    rows = _numbered_rows(file, delimiter)
-    titles = agreement[delimiter] > 0
-    start, header = next((row for row in rows if not (titles and _is_title(row[1]))), (0, []))
+    (lines,) = tee(file, 1)  # so that a copy can look ahead
+    comments = []
+    while (first := next(copy(lines), "")).startswith("# "):
+        comments.append(next(lines)[2:].strip())
+    delimiter = _delimiter(lines, spaced)
+    # R quotes every name and word, so its bare NA is no word, and it gives row names no heading.
+    by_r = bool(re.fullmatch(r'("[^"]*".?)+\s*', first))
+    rows = _split(lines, delimiter or ",", len(comments), by_r)
+    if comments and (row := next(rows, None)):  # np.savetxt writes the header as a comment
+        names = re.split(rf"\s*[{DELIMITERS}]\s*", comments[-1])
+        names = names if len(names) > 1 or delimiter != " " else comments[-1].split()
+        rows = chain([(len(comments), names)] * (len(names) == len(row[1]) > 1), [row], rows)
+    return under_header(rows, bool(delimiter), row_names=by_r or delimiter == " ")
+
+
+def under_header(rows: Iterator[Row], titles: bool, row_names: bool = False) -> Iterator[list[str]]:
+    """Titles above the header, blank rows and repeats of the header are passed over.
+
+    Columns without a header are numbered from 0. A lone column's first cell is always its name.
+    """
+    start, header = next((row for row in rows if not titles or any(row[1][1:])), (0, []))
     if not header:
         raise PairmineError("it is empty. Check the path.")
-    if all(map(NUMBER.fullmatch, header)) and "." in "".join(header):  # as np.savetxt writes
+    if "\0" in header[0]:
+        raise UnicodeError
+    ahead = list(islice(rows, SAMPLE_ROWS))
+    rows, sample = chain(ahead, rows), [row for _, row in ahead]
+    if len(header) > 1 and _is_data(header, sample):
         rows, header = chain([(start, header)], rows), list(map(str, range(len(header))))
+    elif row_names and sample and _have_names(header, sample):
+        header = ["", *header]
     # pandas leaves its index, the first column, unnamed.
     names = [header[0] or "index", *header[1:]]
     kept = [place for place, name in enumerate(names) if name]
     unnamed = [place for place, name in enumerate(names) if not name]
     yield [names[place] for place in kept]
+    may_repeat = not is_number(header[-1]) if len(header) > 1 else spelling(header[0]) == "label"
     line, row = start, header
     for line, row in rows:
-        if row == header or (len(header) > 1 and not any(row)):
+        if (may_repeat and row == header) or (len(header) > 1 and not any(row)):
             continue
         if len(row) <= kept[-1] or any(row[len(names) :]) or any(_cells(row, unnamed)):
             raise PairmineError(
                 f"line {line} ({listing((cell[:20] for cell in row), 6)}) does not fit the header "
                 f"on line {start} ({listing(header, 6)}). Keep one header that names every column, "
-                f"remove notes, and put quotes around cells that hold {delimiter!r}."
+                "remove notes, and put quotes around cells that hold the separator."
             )
         yield _cells(row, kept) if unnamed else row[: len(names)]
     if len(kept) > 1 and row[0].casefold() in ("total", "grand total"):
         raise PairmineError(f"line {line} is a total, not an example. Remove it.")
 
 
+def _is_data(first: list[str], below: list[list[str]]) -> bool:
+    """Whether the first row holds what no header does."""
+    if not first[0] or {"id", *LABEL_NAMES} & set(map(spelling, first)):
+        return False
+    if all(map(str.isdigit, first)):
+        return first not in ([str(k) for k in range(n, n + len(first))] for n in (0, 1))
+    if any(cell.lower().endswith(IMAGE_SUFFIXES) or re.match(r"\[\s*-?\d", cell) for cell in first):
+        return True
+    if any(is_number(cell) and not cell.isdigit() for cell in first):
+        return True
+    recurs = any(row[-1] == first[-1] and row != first for row in below)
+    return recurs and not is_number(first[-1])
+
+
+def _have_names(header: list[str], rows: list[list[str]]) -> bool:
+    """Whether the rows have one cell more than the header, and not just a separator at the end."""
+    return all(len(row) > len(header) for row in rows) and any(row[len(header)] for row in rows)
+
+
 def _cells(row: list[str], places: Iterable[int]) -> list[str]:
     return [row[place] for place in places if place < len(row)]
 
 
-def _is_title(row: list[str]) -> bool:
-    return not any(row[1:])
-
-
-def _numbered_rows(file: TextIO, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    file.seek(0)
-    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
+def _split(lines: Iterable[str], delimiter: str, skipped: int, by_r: bool) -> Iterator[Row]:
+    if by_r:
+        edge = re.escape(delimiter)
+        bare = re.compile(rf'("[^"]*")|(?<![^{edge}])NA(?![^{edge}\r\n])')
+        lines = (bare.sub(lambda m: m[1] or '""', s) if "NA" in s else s for s in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         for row in reader:
             cells = list(map(str.strip, row))
+            if delimiter == " " and cells[1:] and not cells[-1] and not by_r:
+                cells.pop()  # a space at the end of the line
             if any(cells) or row == [""]:  # "" is how a lone column saves a missing value
-                yield reader.line_num, cells
+                yield skipped + reader.line_num, cells
     except csv.Error as error:
         raise PairmineError(
-            f"line {reader.line_num} is not valid CSV ({error}). Check its quotes."
+            f"line {skipped + reader.line_num} is not valid CSV ({error}). Check its quotes."
         ) from error
 
 
-def _agreement(file: TextIO, delimiter: str) -> int:
+def _delimiter(lines: Iterator[str], spaced: bool) -> str | None:
+    """None for a lone column."""
+    agreement = {delimiter: _agreement(copy(lines), delimiter) for delimiter in DELIMITERS}
+    if max(agreement.values()):
+        return max(agreement, key=agreement.__getitem__)
+    last = [line.split() for line in islice(filter(str.strip, copy(lines)), 2)][-1:]
+    is_matrix = all(len(cells) > 1 and all(map(is_number, cells)) for cells in last)
+    return " " if (spaced or is_matrix) and _agreement(copy(lines), " ") else None
+
+
+def _agreement(lines: Iterator[str], delimiter: str) -> int:
     """How many of the first rows `delimiter` cuts into as many cells as their header."""
-    file.seek(0)
-    rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     widths = Counter(len(row) for row in islice(filter(any, rows), SAMPLE_ROWS))
     # A few labels with a comma in them do not make a lone column into two.
     if widths.pop(1, 0) > widths.total():

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from pairmine.store.batches import Batch
 from pairmine.store.columns import stack_tables
+from pairmine.store.ids import require_unique
 from pairmine.store.splits import usual_names
 from pairmine.store.store import Store
 from pairmine.store.values import spellings, tidy
@@ -66,12 +67,18 @@ def gather(batches: Iterable[Batch], *, copy: bool = True) -> Store:
     return Store(Vectors(chunks, np.delete(np.arange(count), invalid)), metadata, invalid=invalid)
 
 
-def tidy_roles(table: pa.Table, quiet: bool = False) -> pa.Table:
+def require_unique_ids(store: Store) -> None:
+    if "id" in store.column_names:
+        table = store.metadata.select([n for n in ("id", "split") if n in store.column_names])
+        require_unique(table.take(store.rows) if len(store.invalid) else table)
+
+
+def tidy_roles(table: pa.Table) -> pa.Table:
     """One spelling for each label and split. Shards keep them as typed, since rows that are
     appended later can change which is the commonest, or what -1 means.
     """
     for name, keys in (("label", spellings), ("split", usual_names)):
         if name in table.column_names:
-            column = tidy(table[name], "" if quiet else name, keys)
+            column = tidy(table[name], name, keys)
             table = table.set_column(table.column_names.index(name), name, column)
     return table

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairmine.errors import PairmineError
-from pairmine.store.arrays import to_column, to_numpy
+from pairmine.store.arrays import in_order_of, to_column, to_numpy
 from pairmine.store.columns import match_column, require_column
 from pairmine.store.store import Store
 from pairmine.store.values import NUMBER, tidy
@@ -38,6 +38,8 @@ def attribute_columns(groups: Any, whole: Store, part: Store) -> dict[str, pa.Ch
         groups = {name: whole.column(name) for name in names}
     columns = {}
     for name, values in _named_values(groups).items():
+        if hasattr(values, "iloc") and whole.column_names:
+            values = in_order_of((part if len(values) == len(part) else whole).table(), values)
         column = pa.table([to_column(values, f"The attribute {name!r}")], ["values"])[0]
         if len(column) not in (len(whole), len(part)):
             raise PairmineError(

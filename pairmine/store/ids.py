@@ -13,14 +13,14 @@ from pairmine.store.values import typed
 STEP = 1 << 16
 
 
-def as_keys(ids: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_keys(ids: pa.ChunkedArray, normalize: bool = True) -> pa.ChunkedArray:
     """Text, so that 7 matches "7", with forward slashes, so that paths saved on Windows match."""
     try:
         text = pc.utf8_trim_whitespace(ids.cast(pa.large_string()))
     except pa.ArrowException as error:
         raise PairmineError(f"Ids of {ids.type} cannot be joined. Use integers or text.") from error
-    # macOS saves an accent apart from its letter.
-    return pc.utf8_normalize(pc.replace_substring(text, "\\", "/"), "NFC")
+    text = pc.replace_substring(text, "\\", "/")
+    return pc.utf8_normalize(text, "NFC") if normalize else text  # macOS splits off accents
 
 
 def hashes(keys: pa.Array | pa.ChunkedArray) -> np.ndarray:

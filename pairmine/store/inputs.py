@@ -3,7 +3,8 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from pairmine.files.swaps import whole_version
 from pairmine.manifests import kind_of
 from pairmine.store import readers
 from pairmine.store.batches import Batch
-from pairmine.store.columns import Columns
-from pairmine.store.readers.folders import Source, find_sources
+from pairmine.store.columns import Columns, match_column
+from pairmine.store.label_files import read_labels
+from pairmine.store.readers.folders import find_sources
+from pairmine.store.readers.source import Source
 from pairmine.store.sharded import read_shards
 from pairmine.store.side_table import attach
 
@@ -37,18 +40,40 @@ class Inputs:
         alone = len(self.sources) <= 1 and not any(source.fields for source in self.sources)
         return next(iter(self.stores), None) if alone else None
 
+    def parts(self, columns: Columns) -> Iterator[Iterator[Batch]]:
+        """The rows of each file."""
+        if not self.sources:
+            yield read_shards(self.given[0], columns)
+        if self.labels is not None:
+            columns = replace(columns, encoding=None)  # it is the labels' then
+        yield from (_read(source, columns) for source in self.sources)
+
     def read(self, columns: Columns) -> Iterator[Batch]:
-        if self.sources:
-            return readers.read(self.sources, columns)
-        return read_shards(self.given[0], columns)
+        return chain.from_iterable(self.parts(columns))
 
     def joined(self, batches: Iterable[Batch], columns: Columns) -> Iterable[Batch]:
         """The rows with their labels, if those are in a file of their own."""
         if self.labels is None:
             return batches
+        side = read_labels(self.labels, columns, lambda: _count(self.read(columns)))
         # A folder lists test before train, and a file of labels usually does the opposite.
-        ordered = len({source.fields.get("split") for source in self.sources}) <= len(self.given)
-        return attach(iter(batches), self.labels, columns, ordered)
+        splits = {source.fields.get("split") for source in self.sources}
+        ordered = len(splits) <= len(self.given) or bool(match_column(side.column_names, "split"))
+        for sources in (self.sources, find_sources([self.labels])):
+            ordered &= len(sources) == 1 or all(source.ordered for source in sources)
+        return attach(batches, side, self.labels, columns, ordered)
+
+
+def _read(source: Source, columns: Columns) -> Iterator[Batch]:
+    batches = readers.read(source, columns)
+    for path, name in source.sides.items():
+        side = read_labels(path, columns, lambda: _count(readers.read(source, columns)), name)
+        batches = attach(batches, side, path, columns)
+    return batches
+
+
+def _count(batches: Iterable[Batch]) -> int:
+    return sum(map(len, batches))
 
 
 @contextmanager
@@ -68,5 +93,5 @@ def find_inputs(
         else:
             paths = [local_copy(path, scratch) for path in given]
             sources = find_sources(paths, ignore=ignore, **options)
-        read = (*given, *side, *(source.path for source in sources))
+        read = (*given, *side, *(p for source in sources for p in (source.path, *source.sides)))
         yield Inputs(given, sources, next(iter(ignore), None), tuple(p.resolve() for p in read))

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from pairmine.errors import PairmineError, listing
 from pairmine.store.batches import Batch
 from pairmine.store.cells import parse_cells
 from pairmine.store.columns import Columns, embedding_column, is_text, match_column, role_column
+from pairmine.store.values import without_marks
 
 NUMBERED = re.compile(r"(\D*)(\d+)")
 FEWEST_NUMBERED = 8  # a shorter run, such as attr1 and attr2, is an embedding only if named
@@ -26,7 +28,7 @@ def from_table(
     for record in table.to_batches() if isinstance(table, pa.Table) else [table]:
         if len(record):
             names = embedding_names(record, columns)
-            others = _with_class_names(pa.Table.from_batches([record]).drop_columns(names))
+            others = with_class_names(pa.Table.from_batches([record]).drop_columns(names))
             yield replace(embeddings_in(record.select(names)), table=others, mapping=mapping)
 
 
@@ -62,7 +64,7 @@ def embeddings_in(record: pa.RecordBatch) -> Batch:
     for name, column in zip(record.schema.names, record.columns, strict=True):
         try:
             if is_text(column.type):
-                column = pc.if_else(pc.equal(column, ""), None, column).cast(pa.float64())
+                column = _as_numbers(column)
             values.append(column.to_numpy(zero_copy_only=False))
         except pa.ArrowInvalid as error:
             raise PairmineError(
@@ -71,11 +73,21 @@ def embeddings_in(record: pa.RecordBatch) -> Batch:
     return Batch(np.stack(values, axis=1), pa.table({}))
 
 
+def _as_numbers(cells: pa.Array) -> pa.Array:
+    try:
+        return cells.cast(pa.float64())
+    except pa.ArrowInvalid:  # gaps, or decimal commas
+        cells = pc.replace_substring_regex(without_marks(cells), r"^([^.,]*),([^.,]*)$", r"\1.\2")
+        return cells.cast(pa.float64())
+
+
 def from_lists(lists: pa.Array, width: int | None = None) -> Batch:
     """Rows of `width` values, by default the commonest length. Other rows become faults."""
     unreadable: dict[int, str] = {}
     if is_text(lists.type) or lists.type in (pa.null(), pa.list_(pa.null())):
         lists, unreadable = parse_cells(lists.to_pylist())
+    if _is_spark_vector(lists.type):
+        lists = _from_spark(lists)
     if not _holds_vectors(lists.type):
         raise PairmineError(
             f"The embedding column holds {lists.type}, not flat lists of numbers. "
@@ -98,6 +110,23 @@ def from_lists(lists: pa.Array, width: int | None = None) -> Batch:
     return Batch(vectors, pa.table({}), faults | unreadable, ragged=lists)
 
 
+def _is_spark_vector(kind: pa.DataType) -> bool:
+    return pa.types.is_struct(kind) and {"type", "values"} <= {field.name for field in kind}
+
+
+def _from_spark(vectors: pa.StructArray) -> pa.Array:
+    """Spark ML's vectors, which are sparse if their type is 0."""
+    if not pc.any(pc.equal(pc.struct_field(vectors, "type"), 0)).as_py():
+        return pc.struct_field(vectors, "values")
+
+    def dense(row: dict[str, Any]) -> np.ndarray:
+        if row["type"]:
+            return np.array(row["values"], float)
+        return np.bincount(np.array(row["indices"], int), row["values"], row["size"]).astype(float)
+
+    return pa.array([row and dense(row) for row in vectors.to_pylist()])
+
+
 def _holds_vectors(kind: pa.DataType) -> bool:
     if sum(size > 1 for size in getattr(kind, "shape", ())) > 1:  # a tensor of, say, patches
         return False
@@ -110,7 +139,7 @@ def _holds_vectors(kind: pa.DataType) -> bool:
 
 def _looks_like_vectors(column: pa.Array) -> bool:
     if not is_text(column.type):
-        return _holds_vectors(column.type)
+        return _holds_vectors(column.type) or _is_spark_vector(column.type)
     return any(re.match(r"\[\s*(np\.|-?\d*\.\d)", cell or "") for cell in column[:8].to_pylist())
 
 
@@ -127,7 +156,7 @@ def _numbered_runs(names: list[str]) -> dict[str, list[str]]:
     }
 
 
-def _with_class_names(table: pa.Table) -> pa.Table:
+def with_class_names(table: pa.Table) -> pa.Table:
     """Replace Hugging Face's class numbers by their names, and its -1 by null."""
     described = json.loads((table.schema.metadata or {}).get(b"huggingface", b"{}"))
     for name, feature in described.get("info", {}).get("features", {}).items():

@@ -17,6 +17,7 @@ from pairmine.outputs import staged
 from pairmine.store.batches import Batch
 from pairmine.store.checking import Digest
 from pairmine.store.columns import stack_tables
+from pairmine.store.ids import require_unique
 from pairmine.store.sharded import values_offset
 
 SHARD_BYTES = 256 << 20
@@ -28,12 +29,29 @@ def write_store(
     *,
     encoder: dict[str, Any] | None = None,
     overwrite: bool = False,
+    files: list[str] | None = None,
 ) -> None:
-    """Write checked batches as a store, holding two shards in memory."""
+    """Write checked batches as a store, holding two shards in memory.
+
+    An import gives `files`, which has each input's checksum by the end. Its ids must be unique.
+    """
     with staged(path, "store", overwrite) as folder:
-        write_manifest(
-            folder, "store", write_shards(batches, folder, Digest()) | {"encoder": encoder}
-        )
+        fields = write_shards(batches, folder, Digest())
+        if files is not None:
+            require_unique(written_ids(folder, fields["shards"]))
+            fields["file_checksums"] = files
+        write_manifest(folder, "store", fields | {"encoder": encoder})
+
+
+def written_ids(folder: Path, shards: list[dict[str, Any]]) -> pa.Table:
+    """The ids and splits of the valid rows, mapped rather than held in memory."""
+    tables = []
+    for shard in shards:
+        table = pa.ipc.open_file(map_file(folder / shard["file"])).read_all()
+        table = table.select([name for name in ("id", "split") if name in table.column_names])
+        valid = np.delete(np.arange(shard["rows"]), shard["skipped"]) if shard["skipped"] else None
+        tables.append(table if valid is None else table.take(valid))
+    return stack_tables(tables)
 
 
 def write_shards(

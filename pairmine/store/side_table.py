@@ -1,117 +1,77 @@
-"""Labels and attributes that come in a file of their own."""
+"""Adding to the rows the labels and attributes that come in a table of their own."""
 
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
 from pairmine.errors import PairmineError, listing
 from pairmine.store.batches import Batch, columns_of
-from pairmine.store.columns import Columns, is_text, match_column, role_column
-from pairmine.store.readers.matrices import to_values
-from pairmine.store.readers.numpy import map_npy
-from pairmine.store.tables import open_text, read_table, reading
-from pairmine.store.values import typed
+from pairmine.store.columns import Columns, match_column, role_on_one_side
+from pairmine.store.keys import INDEX, Form, Key, Lookup, find_keys, is_row_number
+from pairmine.store.splits import usual_name
+from pairmine.store.values import spelling
 
 log = logging.getLogger("pairmine")
 
+Matched = Iterator[tuple[Batch, pa.Table]]
+
 
 def attach(
-    batches: Iterable[Batch], path: Path, columns: Columns, ordered: bool
+    batches: Iterable[Batch], side: pa.Table, source: object, columns: Columns, ordered: bool = True
 ) -> Iterator[Batch]:
-    """Add the file's columns to the rows: by id if both sides have ids, or else by position.
+    """Add the columns of `side` to the rows: by names that both hold, or else by position.
 
-    `ordered` says that the rows come in an order that the user can be expected to know.
+    `source` is what messages call it. `ordered` says that the user can know the rows' order.
     """
-    side = _read(path)
     batches = filter(len, batches)
     if (first := next(batches, None)) is None:
         return
-    batches = chain([first], batches)
-    ours, theirs = (_role(table, "id", columns) for table in (first.table, side))
-    if ours and not theirs:
-        theirs = _column_holding(side, first.table[ours])
-    if ours and theirs:
-        keys = side[theirs]
-        side = side if theirs != ours and theirs == columns.id else side.drop_columns(theirs)
-        matched = _by_id(batches, ours, keys, side, path)
-    elif not ordered and not match_column(side.column_names, "split"):
-        raise PairmineError(
-            f"{path} has no ids to join by, and a folder does not say which split comes first. "
-            "Give `pairmine import` the files in the order of the labels."
-        )
+    if not len(side):
+        raise PairmineError(f"{source} has no rows. Give it one for each embedding.")
+    batches, side = chain([first], batches), side.combine_chunks()
+    own_id = role_on_one_side(first.table.column_names, "id", columns)
+    keys = find_keys(first.table, side, columns)
+    lookup = Lookup(side[keys[0].theirs], keys[0].form) if keys else None
+    if lookup and not (len(lookup.repeated) and _in_step(first.table, side, keys[0])):
+        key, *keys = keys
+        # Their column is the data's own again, unless it is the only one that gives an id.
+        is_new = key.theirs in (columns.id, role_on_one_side(side.column_names, "id", columns))
+        if key.theirs == key.ours or not is_new or (own_id and key.theirs != columns.id):
+            side = side.drop_columns(key.theirs)
+        matched = _by_name(batches, key, lookup, side, source, key.ours == own_id)
+    elif ordered or keys:
+        if own_id and not keys:
+            log.warning("%s has no id column, so it is joined by position.", source)
+        matched = _by_position(batches, side, source)
     else:
-        if ours:
-            log.warning("%s has no id column, so it is joined by position.", path)
-        matched = _by_position(batches, side, path)
-    relabel = _role(side, "label", columns) is not None
-    if relabel and _role(first.table, "label", columns):
-        log.warning("The labels in %s replace the data's own.", path)
+        raise PairmineError(
+            f"{source} has no ids to join by, and a folder does not say which split comes first, "
+            "or which partition. Give both sides ids, or give `pairmine import` the files in the "
+            "order of the labels."
+        )
+    relabel = role_on_one_side(side.column_names, "label", columns) is not None
+    if relabel and role_on_one_side(first.table.column_names, "label", columns):
+        log.warning("The labels in %s replace the data's own.", source)
     for batch, part in matched:
-        if relabel and (own := _role(batch.table, "label", columns)):
+        if relabel and (own := role_on_one_side(batch.table.column_names, "label", columns)):
             batch = replace(batch, table=batch.table.drop_columns(own))
-        yield batch.with_columns(_new_columns(batch, part, path))
+        yield batch.with_columns(_new_columns(batch.table, part, keys, source, lookup is not None))
 
 
-def _read(path: Path) -> pa.Table:
-    if not path.suffix and not path.exists():
-        raise PairmineError(
-            f"--labels takes a file, and {path} does not exist. For a column, use --label-column."
-        )
-    if path.suffix.lower() not in (".npy", ".txt"):
-        return read_table(path).combine_chunks()
-    with reading(path):
-        if path.suffix.lower() == ".npy":
-            return pa.table({"label": _array_of_labels(map_npy(path).values)})
-        with open_text(path) as file:
-            lines = pa.chunked_array([[line.strip() for line in file if line.strip()]], pa.string())
-        spaced = pc.all(pc.match_substring_regex(lines, r"[\s,;]")).as_py()
-        if spaced and pc.count_distinct(lines).as_py() == len(lines):
-            raise PairmineError(
-                f"every line differs and has several fields, as in {lines[0].as_py()!r}. Give one "
-                "label on each line, or save a table with a header as .csv."
-            )
-        saved_by_numpy = pc.all(pc.match_substring_regex(lines, r"^-?\d\.\d{18}e[-+]\d+$")).as_py()
-        return pa.table({"label": lines.cast(pa.float64()) if saved_by_numpy else typed(lines)})
+def _in_step(ours: pa.Table, theirs: pa.Table, key: Key) -> bool:
+    """Names that recur cannot be looked up, but they can vouch for the order."""
+    return (
+        key.form.of(ours[key.ours]) == key.form.of(theirs[key.theirs][: len(ours)])
+        and key.theirs.casefold() != "id"
+    )
 
 
-def _array_of_labels(array: np.ndarray) -> pa.Array:
-    if array.ndim == 2 and array.shape[1] > 1:
-        raise PairmineError(
-            f"it has shape {array.shape}, but --labels takes one value for each row. If these are "
-            "the embeddings, swap the two files; if they are one-hot, save their argmax."
-        )
-    return to_values(array)
-
-
-def _role(table: pa.Table, role: str, columns: Columns) -> str | None:
-    """A column that the user named need be on one side only."""
-    names, given = table.column_names, getattr(columns, role)
-    if given and (name := match_column(names, given)):
-        return name
-    return None if given and role != "id" else role_column(names, role, Columns())
-
-
-def _column_holding(side: pa.Table, ids: pa.ChunkedArray) -> str | None:
-    """The column that has these ids under another name. Numbers could match by chance."""
-    if not is_text(ids.type):
-        return None
-    some = _as_keys(ids[:100])
-    for name, column in columns_of(side).items():
-        if is_text(column.type) and pc.any(pc.is_in(_as_keys(column), some)).as_py():
-            return name
-    return None
-
-
-def _by_position(
-    batches: Iterable[Batch], side: pa.Table, path: Path
-) -> Iterator[tuple[Batch, pa.Table]]:
+def _by_position(batches: Iterable[Batch], side: pa.Table, source: object) -> Matched:
     done = 0
     for batch in batches:
         done += len(batch)
@@ -119,70 +79,66 @@ def _by_position(
             yield batch, side[done - len(batch) : done]
     if done != len(side):
         raise PairmineError(
-            f"There are {done:,} embeddings but {len(side):,} rows in {path}. Give one row for "
-            "each, under a header in a .csv and with none in a .txt, or ids on both sides."
+            f"There are {done:,} embeddings but {len(side):,} rows in {source}. Give one row for "
+            "each, or ids on both sides."
         )
 
 
-def _by_id(
-    batches: Iterable[Batch], name: str, ids: pa.ChunkedArray, side: pa.Table, path: Path
-) -> Iterator[tuple[Batch, pa.Table]]:
-    # Arrow's joins would build their hash table again for every batch.
-    keys = _as_keys(ids).combine_chunks()
-    if keys.null_count or not len(keys):
-        raise PairmineError(f"{path} has rows without an id, or no rows. Give every row an id.")
-    hashes = _hashes(keys)
-    order = np.argsort(hashes)
-    hashes = hashes[order]
-    if len(twice := order[1:][hashes[1:] == hashes[:-1]]):
-        repeated = listing(keys.take(twice[:11]).unique().to_pylist())
-        raise PairmineError(f"{path} has several rows for the ids {repeated}. Keep one for each.")
-    used = np.zeros(len(keys), bool)
+def _by_name(
+    batches: Iterable[Batch], key: Key, lookup: Lookup, side: pa.Table, source: object, once: bool
+) -> Matched:
+    """With `once`, or if names were cut to match, no two of the rows may find the same one."""
+    if lookup.keys.null_count:
+        raise PairmineError(f"{source} has rows without {key.theirs!r}. Give every row an id.")
+    if len(lookup.repeated):
+        names = listing(lookup.repeated[:11].to_pylist())
+        raise PairmineError(f"{source} has several rows for the ids {names}. Keep one for each.")
+    uses = np.zeros(len(lookup.keys), np.int32)
     for batch in batches:
-        if name not in batch.table.column_names:
-            raise PairmineError(f"Some files lack the column {name!r}. Give every row an id.")
-        wanted = _as_keys(batch.table[name])
-        places = order[np.searchsorted(hashes, _hashes(wanted)).clip(max=len(keys) - 1)]
-        missing = ~pc.equal(wanted, keys.take(places)).fill_null(False).to_numpy()
-        used[places[~missing]] = True
-        faults = dict.fromkeys(np.flatnonzero(missing).tolist(), f"has no row in {path}")
+        if key.ours not in batch.table.column_names:
+            raise PairmineError(f"Some files lack the column {key.ours!r}. Give every row an id.")
+        places = lookup.places(batch.table[key.ours])
+        found = places[places >= 0]
+        np.add.at(uses, found, 1)
+        if (once or key.form != Form()) and len(twice := found[uses[found] > 1]):
+            raise PairmineError(
+                f"Several rows of the data match {lookup.keys[twice[0]].as_py()!r} in {source}. "
+                "Give each row an id or a path of its own, on both sides."
+            )
+        faults = dict.fromkeys(np.flatnonzero(places < 0).tolist(), f"has no row in {source}")
         yield (
             replace(batch, faults=faults | batch.faults),
-            side.take(pa.array(places, mask=missing)),
+            side.take(pa.array(places, mask=places < 0)),
         )
-    if len(unused := np.flatnonzero(~used)):
-        examples = listing(keys.take(unused[:6]).to_pylist(), 5)
-        log.warning("%d ids in %s have no embedding: %s.", len(unused), path, examples)
+    if len(unused := np.flatnonzero(uses == 0)):
+        examples = listing(lookup.keys.take(unused[:6]).to_pylist(), 5)
+        log.warning("%d ids in %s have no embedding: %s.", len(unused), source, examples)
 
 
-def _as_keys(ids: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text, so that 7 matches "7", with forward slashes, so that paths saved on Windows match."""
-    try:
-        return pc.replace_substring(ids.cast(pa.large_string()), "\\", "/")
-    except pa.ArrowException as error:
-        raise PairmineError(f"Ids of {ids.type} cannot be joined. Use integers or text.") from error
-
-
-def _hashes(keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    data = keys.fill_null("").cast(pa.large_binary())
-    step = 1 << 16
-    pieces = (data[start : start + step].to_pylist() for start in range(0, len(data), step))
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, chain.from_iterable(pieces)), np.uint64)
-
-
-def _new_columns(batch: Batch, part: pa.Table, path: Path) -> dict[str, pa.ChunkedArray]:
+def _new_columns(
+    ours: pa.Table, theirs: pa.Table, keys: list[Key], source: object, by_name: bool
+) -> dict[str, pa.ChunkedArray]:
     """Columns that both sides have must agree, or the rows are not the same rows."""
-    new = {}
-    for name, column in columns_of(part).items():
-        own = match_column(batch.table.column_names, name)
+    new, checks = {}, list(keys)
+    for name, column in columns_of(theirs).items():
+        own = match_column(ours.column_names, name)
         if own is None:
             new[name] = column
-        elif not pa.types.is_nested(column.type):
-            ours, theirs = _as_keys(batch.table[own]), _as_keys(column)
-            if (row := pc.index(pc.not_equal(ours, theirs), True).as_py()) >= 0:
+        elif INDEX.match(name) and by_name:
+            continue
+        elif is_row_number(own, ours[own]) and is_row_number(name, column):
+            continue  # each file counts for itself, from 0 or 1
+        elif not pa.types.is_nested(column.type) and all(key.theirs != name for key in keys):
+            checks.append(Key(own, name, Form()))
+    for key in checks:
+        a, b = key.form.of(ours[key.ours]), key.form.of(theirs[key.theirs])
+        pairs = pa.table([a, b], ["a", "b"]).filter(pc.not_equal(a, b))
+        alike = usual_name if spelling(key.ours) == "split" else spelling
+        for pair in pairs.group_by(["a", "b"], use_threads=False).aggregate([]).to_pylist():
+            if alike(pair["a"]) != alike(pair["b"]):
                 raise PairmineError(
-                    f"The data has {ours[row].as_py()!r} in the column {own!r} where {path} has "
-                    f"{theirs[row].as_py()!r}. To match rows by that column, pass "
-                    f"--id-column {own}; otherwise rename it on one side."
+                    f"The data has {pair['a']!r} in the column {key.ours!r} where {source} has "
+                    f"{pair['b']!r}. To match rows by that column, pass --id-column {key.ours}; "
+                    "otherwise rename it on one side."
                 )
     return new

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from pairmine.claims import reserved
@@ -10,11 +11,11 @@ from pairmine.files.paths import Address, Location, locate
 from pairmine.manifests import kind_of, read_manifest
 from pairmine.outputs import check_inputs
 from pairmine.progress import track
-from pairmine.store.appending import append_store
+from pairmine.store.appending import append_store, marked
 from pairmine.store.batches import Batch, streamed
 from pairmine.store.checking import Checker
 from pairmine.store.columns import Columns
-from pairmine.store.gathering import gather
+from pairmine.store.gathering import gather, require_unique_ids
 from pairmine.store.inputs import find_inputs
 from pairmine.store.sharded import Sharded
 from pairmine.store.shards import write_store
@@ -31,19 +32,23 @@ def open(
     label_column: str | None = None,
     id_column: str | None = None,
     split_column: str | None = None,
+    encoding: str | None = None,
     skip_invalid: bool = False,
 ) -> Store:
     """Open a store, or embedding files or folders, without loading them into memory.
 
     Formats that cannot be mapped are decoded once, into a temporary file if they are large.
-    `labels` is a separate file of labels and attributes. With `skip_invalid`, rows that are null,
-    all zeros, not finite, of another length or missing from `labels` are left out, not refused.
+    `labels` is a separate file of labels and attributes, and `encoding` is that file's, or else the
+    data's. With `skip_invalid`, rows that are null, all zeros, not finite, of another length or
+    missing from `labels` are left out, not refused.
     """
-    columns = Columns(embedding_column, label_column, id_column, split_column)
+    columns = Columns(embedding_column, label_column, id_column, split_column, encoding)
     checker = Checker(columns, skip_invalid)
     with find_inputs(data, labels) as found:
         if found.store is None or embedding_column is not None:
             store = gather(_checked(found.joined(found.read(columns), columns), checker))
+            if found.store is None:
+                require_unique_ids(store)
         else:
             shards = Sharded.open(found.store)
             store = gather(_checked(found.joined(shards.unread, columns), checker), copy=False)
@@ -61,6 +66,7 @@ def import_data(
     label_column: str | None = None,
     id_column: str | None = None,
     split_column: str | None = None,
+    encoding: str | None = None,
     skip_invalid: bool = False,
     append: bool = False,
     overwrite: bool = False,
@@ -71,7 +77,7 @@ def import_data(
     """
     if append and overwrite:
         raise PairmineError("--append keeps the store and --overwrite replaces it. Choose one.")
-    columns = Columns(embedding_column, label_column, id_column, split_column)
+    columns = Columns(embedding_column, label_column, id_column, split_column, encoding)
     target = locate(output)
     with reserved(target):
         earlier = open(target) if append and kind_of(target) else None
@@ -83,11 +89,15 @@ def import_data(
                     f"The store {target} exists already. Pass --append or --overwrite."
                 )
             checker = Checker(columns, skip_invalid, earlier.width if earlier else None)
-            rows = _checked(found.joined(streamed(found.read(columns)), columns), checker)
+            marks: list[str] = []
+            batches = chain.from_iterable(marked(streamed(p), marks) for p in found.parts(columns))
+            rows = _checked(found.joined(batches, columns), checker)
             if earlier:
-                append_store(rows, target, _encoder([target, *found.stores]))
+                append_store(rows, target, _encoder([target, *found.stores]), marks)
             else:
-                write_store(rows, target, encoder=_encoder(found.stores), overwrite=overwrite)
+                write_store(
+                    rows, target, encoder=_encoder(found.stores), overwrite=overwrite, files=marks
+                )
         return open(target)
 
 

@@ -1,37 +1,36 @@
-"""The one reader for tables that people save: CSV, TSV, JSON Lines and Parquet."""
+"""The one reader for tables that people save: CSV, JSON, spreadsheets and Parquet."""
 
-import json
+import codecs
+import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairmine.errors import PairmineError, listing
-from pairmine.store.delimited import read_rows
-from pairmine.store.values import typed
+from pairmine.store.delimited import LABEL_NAMES, read_rows, under_header
+from pairmine.store.json_rows import json_rows
+from pairmine.store.suffixes import JSON, SHEETS, TABLE_SUFFIXES, suffix_of
+from pairmine.store.values import spelling, typed
 
-DELIMITED = (".csv", ".tsv")
-JSON_LINES = (".jsonl", ".ndjson")
-TABLE_SUFFIXES = (*DELIMITED, *JSON_LINES, ".parquet")
 PIECE_ROWS = 1024
 
 
-def read_table(path: Path) -> pa.Table:
-    """A whole table. CSV cells stay as typed, so `007` and `NA` are text and only "" is null.
-
-    A CSV column becomes integers only if every cell is a plainly written integer.
-    """
-    suffix = path.suffix.lower()
+def read_table(path: Path, encoding: str | None = None) -> pa.Table:
+    """A whole table. Cells stay as typed, so `007` is text, unless `typed` finds integers."""
+    suffix = suffix_of(path)
     if suffix not in TABLE_SUFFIXES:
-        raise PairmineError(f"{path} is not a table. Save it as one of {listing(TABLE_SUFFIXES)}.")
+        raise PairmineError(f"{path} is not a table. Save it as {' '.join(TABLE_SUFFIXES)}.")
     with reading(path):
-        return pq.read_table(path) if suffix == ".parquet" else whole(text_pieces(path), path)
+        if suffix == ".parquet":
+            return pq.read_table(path, partitioning=None)
+        return whole(text_pieces(path, encoding), path)
 
 
 @contextmanager
@@ -43,8 +42,12 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except PairmineError as error:
         raise PairmineError(f"Cannot read {path}: {error}") from error
-    except UnicodeDecodeError as error:
-        raise PairmineError(f"Cannot read {path}: it is not UTF-8. Save it as UTF-8.") from error
+    except UnicodeError as error:
+        raise PairmineError(
+            f"Cannot read {path}: it is not {getattr(error, 'encoding', 'UTF-8').upper()}. Save it "
+            "as UTF-8, or name a table's encoding: --encoding cp1252 for Excel's CSV, or "
+            "--encoding utf-16 for its Unicode text."
+        ) from error
     except (ValueError, OSError, EOFError, BadZipFile, pa.ArrowException) as error:
         raise PairmineError(
             f"Cannot read {path}: {str(error).rstrip('.')}. Check that the file is whole and "
@@ -52,29 +55,39 @@ def reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def open_text(path: Path) -> TextIO:
-    return path.open(encoding="utf-8-sig", newline="")
+def open_text(path: Path, encoding: str | None = None) -> TextIO:
+    try:
+        codec = codecs.lookup(encoding or "utf-8").name
+        "".encode(codec)  # some codecs are not for text
+    except LookupError as error:
+        raise PairmineError(f"there is no encoding {encoding!r}. Try utf-16 or cp1252.") from error
+    if path.suffix.lower() == ".zip":
+        with ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+            if len(names) != 1:
+                raise PairmineError(f"it holds {len(names)} files. Unpack it, and name one.")
+            stream = archive.open(names[0])
+    else:
+        stream = pa.input_stream(str(path), buffer_size=1 << 16)  # decompresses by the suffix
+    return io.TextIOWrapper(stream, "utf-8-sig" if codec == "utf-8" else codec, newline="")
 
 
-def text_pieces(path: Path) -> Iterator[pa.Table]:
-    """A text table, a few rows at a time. CSV cells are all strings."""
-    with open_text(path) as file:
-        if path.suffix.lower() in JSON_LINES:
-            yield from map(_from_objects, _pieces(_json_objects(file)))
-            return
-        rows = read_rows(file)
-        names = next(rows)
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise PairmineError(f"several columns are called {listing(repeated)}. Rename them.")
-        yield pa.schema(dict.fromkeys(names, pa.string())).empty_table()
-        for piece in _pieces(rows):
-            yield pa.table([pa.array(cells) for cells in zip(*piece, strict=True)], names)
+def text_pieces(path: Path, encoding: str | None = None) -> Iterator[pa.Table]:
+    """A table other than Parquet, a few rows at a time. Cells are all strings, except in JSON."""
+    if (suffix := suffix_of(path)) in SHEETS:
+        yield from _from_cells(_sheet_rows(path))
+        return
+    with open_text(path, encoding) as file:
+        if suffix in JSON:
+            yield from map(_from_objects, _pieces(json_rows(file, by_line=suffix != ".json")))
+        else:
+            yield from _from_cells(read_rows(file, spaced=suffix == ".txt"))
 
 
 def whole(pieces: Iterable[pa.Table], path: Path) -> pa.Table:
     """Pieces of the text table at `path`, joined and given their types."""
     table = pa.concat_tables(list(pieces) or [pa.table({})], promote_options="permissive")
-    if path.suffix.lower() in JSON_LINES:
+    if suffix_of(path) in JSON:
         return table
     return pa.table([typed(column) for column in table.columns], table.column_names)
 
@@ -83,28 +96,50 @@ def _pieces(rows: Iterator[Any]) -> Iterator[list[Any]]:
     return iter(lambda: list(islice(rows, PIECE_ROWS)), [])
 
 
-def _json_objects(file: TextIO) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(file, 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-            if not isinstance(row, dict):
-                raise ValueError(f"it holds a {type(row).__name__}")
-        except ValueError as error:
-            raise PairmineError(
-                f"line {number} is not a JSON object ({error}). Write one object on each line."
-            ) from error
-        yield row
+def _from_cells(rows: Iterator[list[str]]) -> Iterator[pa.Table]:
+    names = next(rows)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise PairmineError(f"several columns are called {listing(repeated)}. Rename them.")
+    yield pa.schema(dict.fromkeys(names, pa.string())).empty_table()
+    for piece in _pieces(rows):
+        yield pa.table([pa.array(cells) for cells in zip(*piece, strict=True)], names)
+
+
+def _sheet_rows(path: Path) -> Iterator[list[str]]:
+    """The only sheet with cells, or else the only one with a column of labels."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+    except CalamineError as error:
+        raise ValueError(error) from error
+    names = [name for name, rows in sheets.items() if rows]
+    tops = {name: {spelling(cell) for row in sheets[name][:9] for cell in row} for name in names}
+    names = [name for name in names if tops[name] & set(LABEL_NAMES)] or names
+    if len(names) != 1:
+        raise PairmineError(f"its sheets with data are {listing(names)}. Save one sheet alone.")
+    # A spreadsheet holds 7 as 7.0.
+    cells = [
+        [f"{c:.0f}" if isinstance(c, float) and c.is_integer() else str(c).strip() for c in row]
+        for row in sheets[names[0]]
+    ]
+    rows = (row for row in enumerate(cells, 1) if any(row[1]) or len(row[1]) == 1)
+    return under_header(rows, titles=len(cells[0]) > 1)
 
 
 def _from_objects(rows: list[dict[str, Any]]) -> pa.Table:
-    columns = {}
-    for name in dict.fromkeys(key for row in rows for key in row):
-        try:
-            columns[name] = pa.array([row.get(name) for row in rows])
-        except (pa.ArrowException, OverflowError) as error:
-            raise PairmineError(
-                f"the values of {name!r} are not of one type ({error}). Save them as one type."
-            ) from error
-    return pa.table(columns)
+    names = dict.fromkeys(key for row in rows for key in row)
+    return pa.table({name: _column(name, [row.get(name) for row in rows]) for name in names})
+
+
+def _column(name: str, values: list[Any]) -> pa.Array | pa.ChunkedArray:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        cells = typed(pa.chunked_array([["" if v is None else str(v) for v in values]]))
+        if pa.types.is_integer(cells.type):  # such as 0, "1" and "NA"
+            return cells
+        raise PairmineError(
+            f"the values of {name!r} are not of one type ({error}). Save them as one type."
+        ) from error

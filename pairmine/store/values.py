@@ -83,9 +83,9 @@ def tidy(column: pa.ChunkedArray, name: str = "", keys: Keys = spellings) -> pa.
         best = min(places, key=lambda p: (texts[p] != texts[p].strip(), -counts[p], texts[p]))
         for place in places:
             targets[place] = best
+    merges = [[values[place] for place in places] for places in merged]
     if name:
-        merges = ([values[place] for place in places] for places in merged)
-        _report(name, list(merges), {values[place]: counts[place] for place in missing})
+        _report(name, merges, {values[place]: counts[place] for place in missing})
     return distinct.take(pa.array(targets, pa.int64())).take(pc.index_in(column, distinct))
 
 
@@ -121,13 +121,17 @@ def places_among(values: Iterable[Any], known: Sequence[Any]) -> list[int | None
     return [exact.get(value, spelled.get(spelling(value))) for value in values]
 
 
+def without_marks(cells: Any) -> Any:
+    """Cells that should be numbers, with null for whatever stands for a missing one."""
+    return pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(BLANKS + NOT_NUMBERS)), None, cells)
+
+
 def typed(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column of cells, as integers if they all are whole numbers or missing. "" is null."""
     text = pc.if_else(pc.equal(text, ""), None, text)
     if text.null_count == len(text):
         return pa.chunked_array([pa.nulls(len(text))])
-    marks = pc.is_in(pc.utf8_lower(text), pa.array(BLANKS + NOT_NUMBERS))
-    numbers = pc.if_else(marks, None, text)
+    numbers = without_marks(text)
     if not pc.all(pc.match_substring_regex(numbers, f"^{WHOLE}$")).as_py():
         return text
     if pc.any(pc.match_substring(numbers, "e", ignore_case=True)).as_py():

@@ -1,4 +1,5 @@
 import io
+import json
 import tarfile
 
 import pyarrow as pa
@@ -249,3 +250,131 @@ def test_embeddings_are_not_taken_for_images(tmp_path):
     (tmp_path / "wide.csv").write_text(f"path,{names}\na.jpg{',0.25' * 32}\n")
     images = [entry.name for entry in sorted(tmp_path.iterdir()) if holds_images(entry)]
     assert images == ["paths.parquet", "photos"]
+
+
+@pytest.mark.parametrize(
+    "form", ["seg_{0}/seg_{0}/{1}", "{0}/{1}/images", "{0}/images/{1}", "{0}ing_set/{0}/{1}"]
+)
+def test_folders_that_only_wrap_are_no_classes(tmp_path, form):
+    pairs = [(split, label) for split in ("test", "train") for label in ("sea", "train")]
+    touch(tmp_path, *(f"{form.format(*pair)}/1.jpg" for pair in pairs), "seg_pred/seg_pred/1.jpg")
+    assert set(rows(tmp_path, "split", "label")) == {*pairs, ("seg_pred", None)}
+
+
+def test_two_test_folders_stay_apart(tmp_path):
+    splits = ["eval", "test_id", "test_ood", "train"]
+    touch(tmp_path, *(f"{split}/a/1.jpg" for split in splits))
+    assert [split for (split,) in rows(tmp_path, "split")] == splits
+
+
+def test_the_same_folders_at_two_levels_need_saying(tmp_path):
+    touch(tmp_path, *(f"{a}/{b}/1.jpg" for a in ("photo", "sketch") for b in ("cat", "dog")))
+    with pytest.raises(PairmineError, match="--layout domains"):
+        list_images(tmp_path)
+    assert rows(tmp_path, "label", "domain", layout="domains")[1] == ("dog", "photo")
+    touch(tmp_path, "art_painting/cat/1.jpg", "cartoon/cat/1.jpg")  # now it is PACS
+    assert rows(tmp_path, "label", "domain")[0] == ("cat", "art_painting")
+
+
+def test_tiny_imagenet(tmp_path):
+    touch(tmp_path, "train/n01/images/n01_0.JPEG", "test/images/test_0.JPEG")
+    touch(tmp_path, "val/images/val_0.JPEG", "val/images/val_1.JPEG")
+    notes = "val_1.JPEG\tn01\t0\t3\t4\t6\nval_0.JPEG\tn02\t5\t2\t5\t9\n"
+    (tmp_path / "val/val_annotations.txt").write_text(notes)
+    expected = [("train", "n01"), ("val", "n02"), ("val", "n01"), ("test", None)]
+    assert rows(tmp_path, "split", "label") == expected
+
+
+def test_img2datasets_files(tmp_path):
+    for k, label in enumerate(["cat", "dog", "cat"]):
+        stem = f"0000{k // 2}/00000000{k}"
+        touch(tmp_path, f"{stem}.jpg", f"{stem}.txt", f"0000{k // 2}_stats.json")
+        (tmp_path / f"{stem}.json").write_text(json.dumps({"key": stem[6:], "label": label}))
+    pq.write_table(pa.table({"key": ["000000000"]}), tmp_path / "00000.parquet")
+    assert holds_images(tmp_path)
+    assert rows(tmp_path, "label") == [("cat",), ("dog",), ("cat",)]
+
+
+def test_celebas_own_lists(tmp_path):
+    touch(tmp_path, *(f"Img/img_align_celeba/00000{k}.jpg" for k in (1, 2)), "Anno/a", "Eval/a")
+    (tmp_path / "Anno/list_attr_celeba.txt").write_bytes(
+        b"2\r\nBald Blond_Hair Male \r\n000001.jpg -1  1 -1\r\n000002.jpg  1 -1  1\r\n"
+    )
+    (tmp_path / "Eval/list_eval_partition.txt").write_text("000002.jpg 2\n000001.jpg 0\n")
+    assert rows(tmp_path, "id", "label", "Male", "split") == [
+        ("000001.jpg", 1, 0, "train"),
+        ("000002.jpg", 0, 1, "test"),
+    ]
+
+
+def test_kaggles_table_names_images_without_folder_or_extension(tmp_path, caplog):
+    touch(tmp_path, "train/7.jpg", "train/10.png", "test/11.jpg")
+    (table := tmp_path / "labels.csv").write_text("id,label\n10,thé\n7,café\n", encoding="cp1252")
+    assert rows(tmp_path, "label", "path", labels=table, encoding="cp1252") == [
+        ("thé", str(tmp_path / "train/10.png")),
+        ("café", str(tmp_path / "train/7.jpg")),
+    ]
+    assert "not in the table, and are left out: 'test/11.jpg'" in caplog.text
+    touch(tmp_path, "test/7.jpg")
+    with pytest.raises(PairmineError, match="Several images"):
+        list_images(tmp_path, labels=table, encoding="cp1252")
+
+
+def test_an_image_that_is_listed_twice_is_refused(tmp_path):
+    (touch(tmp_path, "a.jpg") / "t.csv").write_text("path,label\na.jpg,cat\na.jpg,dog\n")
+    with pytest.raises(PairmineError, match=r"more than once: 'a\.jpg'"):
+        list_images(tmp_path / "t.csv")
+
+
+def shard(path, samples):
+    with webdataset.TarWriter(str(path), encoder=False) as writer:
+        for key, sample in samples.items():
+            writer.write({"__key__": key} | sample)
+    return path
+
+
+def test_a_sample_with_several_dotted_extensions_is_one_row(tmp_path):
+    sample = {"rgb.jpg": b"x", "depth.png": b"y", "class.cls": b"3", "meta.json": b'{"site": "a"}'}
+    tar = shard(tmp_path / "a.tar", {"0": sample, "1": sample | {"class.cls": b"4"}})
+    expected = [("0.rgb.jpg", 3, "a"), ("1.rgb.jpg", 4, "a")]
+    assert rows(tar, "member", "label", "site") == expected
+    shard(tar, {"0": {"left.jpg": b"l", "right.jpg": b"r", "label.txt": b"cat"}})
+    with pytest.raises(PairmineError, match=r"--path-column left\.jpg"):
+        list_images(tar)
+    found = list_images(tar, path_column="right.jpg")
+    assert (found.table["label"].to_pylist(), list(found.contents())) == (["cat"], [b"r"])
+
+
+@pytest.mark.parametrize("count", [2, 12])
+def test_keys_with_dots_in_them_are_not_one_sample(tmp_path, count):
+    samples = {f"cat.{k}": {"jpg": b"x", "cls": b"%d" % k} for k in range(count)}
+    assert rows(shard(tmp_path / "a.tar", samples), "label") == [(k,) for k in range(count)]
+
+
+@pytest.mark.parametrize("saved_to_disk", [False, True])
+def test_hub_files_that_hold_images(tmp_path, draw, clip, plain_clip, saved_to_disk):
+    import datasets
+
+    pictures = [draw(tmp_path / "source", f"{k}.png") / f"{k}.png" for k in range(7)]
+    features = datasets.Features(
+        image=datasets.Image(), label=datasets.ClassLabel(names=["a", "b"])
+    )
+    columns = {"image": [{"bytes": p.read_bytes(), "path": None} for p in pictures]}
+    whole = datasets.Dataset.from_dict(columns | {"label": [0, 1, 0, 1, -1, 0, 1]}, features)
+    spans = {"test_id": [5], "test_ood": [6], "train": range(5)}
+    parts = datasets.DatasetDict({name: whole.select(span) for name, span in spans.items()})
+    if saved_to_disk:
+        parts.save_to_disk(tmp_path / "hub")
+    else:
+        for name, part in parts.items():
+            part.to_parquet(tmp_path / f"hub/data/{name}-00000-of-00001.parquet", batch_size=2)
+    assert holds_images(tmp_path / "hub")
+    store = pairmine.embed(tmp_path / "hub", tmp_path / "store", model=clip, precision="float32")
+    assert store.table(["label", "split"]).to_pydict() == {
+        "label": ["a", "b", "a", "b", "a", "b", None],
+        "split": ["test_id", "test_ood", *["train"] * 5],
+    }
+    assert store.to_numpy() == pytest.approx(plain_clip(pictures[5:] + pictures[:5]), abs=1e-5)
+    images = list_images(tmp_path / "hub")
+    some = images.read(images.table.take([5, 6]))
+    assert list(some) == [picture.read_bytes() for picture in pictures[3:5]]

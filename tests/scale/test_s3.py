@@ -58,12 +58,13 @@ def test_every_command_gives_on_s3_what_it_gives_on_a_disk(s3, data):
 
 def test_a_store_opens_and_grows_without_its_embeddings_being_fetched(s3, data, monkeypatch):
     pairmine.import_data("data.parquet", f"{s3}/store")
-    pairmine.import_data("data.parquet", f"{s3}/store", append=True)
+    np.savez("more.npz", embedding=-data[0], label=data[1])
+    pairmine.import_data("more.npz", f"{s3}/store", append=True)
     with monkeypatch.context() as patch:
         patch.setattr(mapping, "download", lambda *_: pytest.fail("downloaded"))
         store = pairmine.open(f"{s3}/store")
         assert store.labels.tolist() == 2 * data[1].tolist()
-    np.testing.assert_array_equal(store.to_numpy(), np.tile(data[0], (2, 1)))
+    np.testing.assert_array_equal(store.to_numpy(), np.concatenate([data[0], -data[0]]))
 
 
 def test_an_altered_shard_is_named(s3, data):

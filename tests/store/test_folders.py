@@ -101,8 +101,11 @@ def test_a_folder_may_hold_its_labels_and_its_store(X, y, caplog):
     Path("data").mkdir()
     np.save("data/vectors.npy", X)
     Path("data/labels.csv").write_text("\n".join(["label", *y]))
+    assert pairmine.open("data").column("label").to_pylist() == y
+    Path("data/results.csv").write_text("run,score\n1,2\n")
     with pytest.raises(PairmineError, match=r"mixes '\.csv', '\.npy'.*--labels"):
         pairmine.open("data")
+    Path("data/results.csv").unlink()
     for _ in range(2):
         store = pairmine.import_data("data", "data/store", labels="data/labels.csv", overwrite=True)
         assert store.column("label").to_pylist() == y

@@ -143,10 +143,9 @@ def test_clip_retrieval(clip_folder, X, y):
     store = assert_reads(clip_folder, X.astype(np.float16))
     assert store.column("caption").to_pylist() == [None] * 4 + ["a photo"] * 5 + [None] * 3
     assert_reads(clip_folder, -X.astype(np.float16), embedding_column="text_emb")
-    with pytest.raises(PairmineError, match="--id-column image_path"):
-        pairmine.open(clip_folder, labels="labels.csv")
-    joined = pairmine.open(clip_folder, labels="labels.csv", id_column="image_path")
-    assert joined.column("label").to_pylist() == y
+    for id_column in (None, "image_path"):
+        joined = pairmine.open(clip_folder, labels="labels.csv", id_column=id_column)
+        assert joined.column("label").to_pylist() == y
 
 
 def test_clip_retrieval_parts_must_pair_up(clip_folder, X):

@@ -168,7 +168,7 @@ def test_stores_of_different_encoders_are_not_joined(X):
         pairmine.open(["one", "other"])
     with pytest.raises(PairmineError, match="different encoders"):
         pairmine.import_data("other", "one", append=True)
-    np.save("a.npy", X)
+    np.save("a.npy", -X)
     assert pairmine.import_data("a.npy", "one", append=True).encoder == {
         "model": "one",
         "weights": "one",

@@ -57,8 +57,7 @@ def test_plain_lists_of_labels(y):
 def test_lists_that_are_not_labels_are_refused():
     np.save("hot.npy", np.eye(12))
     np.savetxt("scores.txt", np.linspace(0, 1, 12))
-    Path("pairs.txt").write_text("".join(f"{k}.jpg {k % 2}\n" for k in range(12)))
-    causes = {"hot.npy": "one value for", "scores.txt": "fractions", "pairs.txt": "several fields"}
+    causes = {"hot.npy": "one value for", "scores.txt": "fractions"}
     for name, cause in causes.items():
         with pytest.raises(PairmineError, match=cause):
             pairmine.open("bare.npy", labels=name)

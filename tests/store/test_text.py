@@ -108,9 +108,12 @@ def test_two_numbered_attributes_are_not_taken_for_an_embedding():
     assert pairmine.open(path, embedding_column="attr").to_numpy().tolist() == [[1, 2]]
 
 
-def test_decimal_commas_are_refused():
-    with pytest.raises(PairmineError, match=r"'emb_0' must hold numbers.*0,5"):
-        pairmine.open(saved("label;emb_0;emb_1\na;0,5;1,5\n"))
+def test_decimal_commas_are_read_but_thousands_are_refused():
+    assert pairmine.open(saved("label;emb_0;emb_1\na;0,5;1,5\n")).to_numpy().tolist() == [
+        [0.5, 1.5]
+    ]
+    with pytest.raises(PairmineError, match=r"'emb_0' must hold numbers.*1\.000,5"):
+        pairmine.open(saved("label;emb_0;emb_1\na;1.000,5;1,5\n"))
 
 
 def test_a_bare_matrix(X):
@@ -121,13 +124,15 @@ def test_a_bare_matrix(X):
 
 def test_json_lines_keep_text_and_late_keys(X, monkeypatch):
     monkeypatch.setattr(tables, "PIECE_ROWS", 5)
-    frame = pd.DataFrame({"id": "007", "label": "2020-01-01", "embedding": list(X)})
+    frame = pd.DataFrame(
+        {"id": [f"{k:03}" for k in range(12)], "label": "2020-01-01", "embedding": list(X)}
+    )
     text = frame.to_json(orient="records", lines=True)
     late = '\n{"id": 8, "label": "NA", "embedding": [1, 2, 3, 4, 5, 6, 7, 8], "note": true}\n'
     store = pairmine.open(saved("\ufeff" + text + late.replace("8,", '"8",', 1), "a.jsonl"))
     np.testing.assert_allclose(store.to_numpy()[:12], X, atol=1e-7)
     assert store.table()[11:].to_pylist() == [
-        {"id": "007", "label": "2020-01-01", "note": None},
+        {"id": "011", "label": "2020-01-01", "note": None},
         {"id": "8", "label": "NA", "note": True},
     ]
 

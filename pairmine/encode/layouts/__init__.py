@@ -1,21 +1,30 @@
 """The ways in which images lie on disk. Each becomes a `Listing`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
-from pairmine.encode.layouts.folders import list_classes, list_folders, split_named_in
-from pairmine.encode.layouts.listing import IMAGE_SUFFIXES, Listing, of_files, subfolders, walk
+from pairmine.encode.layouts.folders import image_splits, list_classes, list_folders, split_named_in
+from pairmine.encode.layouts.listing import Listing, of_files, subfolders, walk
+from pairmine.encode.layouts.packed import holds_pictures, list_packed, packed_files
 from pairmine.encode.layouts.published import PUBLISHED
-from pairmine.encode.layouts.tables import TableColumns, is_table_of_images, list_table_file
+from pairmine.encode.layouts.tables import (
+    TableColumns,
+    is_table_of_images,
+    list_table_file,
+    report_unlisted,
+)
 from pairmine.encode.layouts.tars import TAR_SUFFIXES, list_tars
 from pairmine.errors import PairmineError, require_choice
 from pairmine.files.paths import PathLike
 from pairmine.manifests import kind_of
 from pairmine.store.columns import assign_roles, stack_tables
+from pairmine.store.gathering import tidy_roles
+from pairmine.store.ids import require_unique
 from pairmine.store.readers.formats import READERS, find_reader
-from pairmine.store.tables import DELIMITED, JSON_LINES, TABLE_SUFFIXES
+from pairmine.store.suffixes import IMAGE_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES
 
 __all__ = ["Listing", "holds_images", "list_images"]
 
@@ -32,6 +41,7 @@ def list_images(
     label_column: str | None = None,
     id_column: str | None = None,
     split_column: str | None = None,
+    encoding: str | None = None,
 ) -> Listing:
     """Find the images, with their ids, labels, splits and attributes. None is opened.
 
@@ -40,15 +50,30 @@ def list_images(
         layout: One of `LAYOUTS`. "auto" recognises all of them.
         ratio: For BAR and BFFHQ, the percentage of conflicting training images.
         labels: A table whose paths are relative to the folder `images`.
+        encoding: That of the table.
     """
     require_choice("layout", layout, LAYOUTS)
+    columns = TableColumns(None, label_column, id_column, split_column, encoding, path_column)
+    found = _list(images, layout, ratio, labels, columns)
+    require_unique(found.table)
+    return replace(found, table=tidy_roles(found.table))
+
+
+def _list(
+    images: PathLike | Sequence[PathLike],
+    layout: str,
+    ratio: str | float | None,
+    labels: PathLike | None,
+    columns: TableColumns,
+) -> Listing:
     paths = [_existing(path) for path in ([images] if isinstance(images, str | Path) else images)]
-    columns = TableColumns(None, label_column, id_column, split_column, path_column)
     is_tars = bool(paths) and all(path.name.lower().endswith(TAR_SUFFIXES) for path in paths)
+    if paths and all(map(holds_pictures, paths)):
+        return list_packed(paths, columns)
     if len(paths) != 1 and not is_tars:
         raise PairmineError(
-            "Only tars can be given several at once. Give the one folder that holds the images or "
-            "their classes' folders, or one table of their paths."
+            "Only tars and Parquet files of images can be given several at once. Give the one "
+            "folder that holds the images or their classes' folders, or one table of their paths."
         )
     root = paths[0]
     if _is_embeddings(root):
@@ -64,20 +89,23 @@ def list_images(
     if is_tars:
         return list_tars(paths, columns)
     if labels is not None:
-        return list_table_file(Path(labels), root, columns)
+        return _list_described(Path(labels), root, columns)
     if root.suffix.lower() in IMAGE_SUFFIXES:
         return of_files(root.parent, [root.name])
     return list_table_file(root, root.parent, columns)
 
 
-def holds_images(data: object) -> bool:
+def holds_images(data: object, encoding: str | None = None) -> bool:
     """Whether `data` is the path of images rather than of embeddings."""
     if isinstance(data, list | tuple):
         return bool(data) and isinstance(data[0], str | Path) and holds_images(data[0])
     if not isinstance(data, str | Path) or not (path := Path(data)).exists():
         return False
     if not path.is_dir():
-        return path.name.lower().endswith(IMAGE_SUFFIXES + TAR_SUFFIXES) or is_table_of_images(path)
+        is_image = path.name.lower().endswith(IMAGE_SUFFIXES + TAR_SUFFIXES)
+        return is_image or is_table_of_images(path, encoding) or holds_pictures(path)
+    if packed_files(path):
+        return True
     folders = [path, *(each for each in subfolders(path) if split_named_in(each.name))]
     return not any(map(_has_embeddings, folders)) and any(walk(path, IMAGE_SUFFIXES + TAR_SUFFIXES))
 
@@ -95,11 +123,16 @@ def _is_embeddings(path: Path) -> bool:
 
 
 def _has_embeddings(folder: Path) -> bool:
-    # Text tables beside images are labels, and img2dataset writes Parquet beside each tar.
-    suffixes = set(READERS) - {*DELIMITED, *JSON_LINES}
+    # Text tables beside images are labels, and img2dataset writes Parquet beside each shard.
+    suffixes = set(READERS) - set(TEXT_SUFFIXES)
     files = (file for file in folder.iterdir() if file.suffix.lower() in suffixes)
     return find_reader(folder) is not None or any(
-        not file.with_suffix(".tar").exists() and not is_table_of_images(file) for file in files
+        not (
+            file.with_suffix(".tar").exists()
+            or file.with_suffix("").is_dir()
+            or is_table_of_images(file)
+        )
+        for file in files
     )
 
 
@@ -117,10 +150,12 @@ def _list_folder(
         found = published.list(root, ratio) if published.has_ratios else published.list(root)
     elif layout == "classes":
         found = list_classes(root)
-    elif table := _metadata_file(root):
-        return list_table_file(table, root, columns)
+    elif table := _metadata_file(root, columns.encoding):
+        return _list_described(table, root, columns)
     elif _has_described_splits(root):
         return _list_described_splits(root, columns)
+    elif packed := packed_files(root):
+        return list_packed(packed, columns, root)
     elif not any(walk(root)) and (tars := [root / tar for tar in walk(root, TAR_SUFFIXES)]):
         return list_tars(tars, columns, root)
     else:
@@ -129,8 +164,15 @@ def _list_folder(
     return Listing(table, tuple(name for name in found.groups if name in table.column_names))
 
 
-def _metadata_file(folder: Path) -> Path | None:
-    return min(filter(is_table_of_images, folder.glob("metadata.*")), default=None)
+def _list_described(table: Path, root: Path, columns: TableColumns) -> Listing:
+    found = list_table_file(table, root, columns)
+    report_unlisted(found, root)
+    return found
+
+
+def _metadata_file(folder: Path, encoding: str | None = None) -> Path | None:
+    files = sorted(folder.glob("metadata.*"), key=lambda file: (file.suffix == ".json", file))
+    return next((file for file in files if is_table_of_images(file, encoding)), None)
 
 
 def _has_described_splits(root: Path) -> bool:
@@ -140,15 +182,15 @@ def _has_described_splits(root: Path) -> bool:
 def _list_described_splits(root: Path, columns: TableColumns) -> Listing:
     """SPLIT/metadata.csv, as Hugging Face's image folders have it."""
     tables = []
-    for folder in subfolders(root):
+    folders = subfolders(root)
+    for folder, split in zip(folders, image_splits([Path(f.name) for f in folders]), strict=True):
         if (file := _metadata_file(folder)) is None:
             raise PairmineError(
                 f"{folder} has no metadata file. Give one to each split or to none."
             )
         table = list_table_file(file, folder, columns, id_prefix=f"{folder.name}/").table
         if "split" not in table.column_names:
-            split = split_named_in(folder.name) or folder.name
-            table = table.append_column("split", pa.repeat(split, len(table)))
+            table = table.append_column("split", pa.repeat(split or folder.name, len(table)))
         tables.append(table)
     return Listing(stack_tables(tables))
 
@@ -156,7 +198,7 @@ def _list_described_splits(root: Path, columns: TableColumns) -> Listing:
 def _unwrapped(root: Path) -> Path:
     """Step into a lone folder, as an unpacked archive has, unless it is a split or a class."""
     while len(inner := subfolders(root)) == 1 and not split_named_in(inner[0].name):
-        ours = (*IMAGE_SUFFIXES, *TAR_SUFFIXES, *TABLE_SUFFIXES)
+        ours = (*IMAGE_SUFFIXES, *TAR_SUFFIXES, *{*TABLE_SUFFIXES} - {".txt", ".json"})
         has_data = any(file.suffix.lower() in ours for file in root.iterdir())
         if has_data or not subfolders(inner[0]):
             break

@@ -1,22 +1,25 @@
 """What every layout produces: one row for each image, and a way to its bytes."""
 
+import json
+import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import PairmineError
 from pairmine.store import Store, Vectors
+from pairmine.store.accounting import account
 from pairmine.store.readers import natural_key
+from pairmine.store.suffixes import IMAGE_SUFFIXES
 
-# The last three cannot be decoded. They are listed so that they are reported, not passed over.
-IMAGE_SUFFIXES = (
-    ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm",
-    ".jp2", ".avif", ".heic", ".heif", ".jxl",
-)  # fmt: skip
+log = logging.getLogger("pairmine")
+
+OUR_COLUMNS = ("id", "path", "shard", "member", "checksum")
 
 
 def _paths(table: pa.Table) -> Iterator[Path | bytes]:
@@ -41,10 +44,17 @@ class Listing:
 
     def split(self, name: str | None, default: str = "all") -> "Listing":
         """The rows that `Store.split` would choose."""
-        return replace(self, table=self.table.take(self.blank_store().split(name, default).rows))
+        chosen = self.blank_store().split(name, default)
+        for note in account(chosen):
+            log.warning(note)
+        return replace(self, table=self.table.take(chosen.rows))
 
     def blank_store(self) -> Store:
-        return Store(Vectors([np.empty((len(self.table), 0))]), self.table, known_digest="blank")
+        return Store(
+            Vectors([np.empty((len(self.table), 0))]),
+            self.table,
+            known_digest="blank",
+        )
 
 
 def of_files(
@@ -56,6 +66,30 @@ def of_files(
     known = {name: cells for name, cells in columns.items() if any(c is not None for c in cells)}
     paths = [str(root / file) for file in files]
     return Listing(pa.table({"id": files, **known, "path": paths}), groups)
+
+
+def fields_of(content: bytes, name: object) -> dict[str, Any]:
+    """The plain fields of an image's `.json`. Those whose names a listing uses get a prefix."""
+    try:
+        fields = json.loads(content)
+    except ValueError as error:
+        raise PairmineError(f"Cannot read {name} ({error}). Fix it.") from error
+    return {
+        f"source_{key}" if key in OUR_COLUMNS else key: value
+        for key, value in (fields.items() if isinstance(fields, dict) else ())
+        if not isinstance(value, dict | list)
+    }
+
+
+def table_of(rows: list[dict[str, Any]]) -> pa.Table:
+    def column(values: list[Any]) -> pa.Array:
+        try:
+            return pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError):  # JSON fields need not keep to one type
+            return pa.array([None if value is None else str(value) for value in values])
+
+    names = dict.fromkeys(name for row in rows for name in row)
+    return pa.table({name: column([row.get(name) for row in rows]) for name in names})
 
 
 def is_hidden(name: str) -> bool:

@@ -16,6 +16,7 @@ from pairmine.store.columns import require_column
 from pairmine.store.tables import read_table
 
 NUMBERED_SPLITS = ("train", "val", "test")
+CELEBA_IMAGES = ("img_align_celeba", "img_align_celeba_png", "img_celeba")
 URBANCARS_CELL = re.compile(r"obj-(\w+?)_bg-(\w+?)_co_occur_obj-(\w+)/[^/]+$")
 URBANCARS_SPLITS = {
     "train": "bg-0.95_co_occur_obj-0.95/train",
@@ -26,14 +27,17 @@ URBANCARS_SPLITS = {
 
 @dataclass(frozen=True)
 class Layout:
-    """A folder has this layout if every pattern in `marks` matches something in it."""
+    """A folder has this layout if every pattern in `marks` matches something in it.
+
+    A `|` separates alternatives.
+    """
 
     marks: tuple[str, ...]
     list: Callable[..., Listing]
     has_ratios: bool = False
 
     def matches(self, root: Path) -> bool:
-        return all(any(root.glob(mark)) for mark in self.marks)
+        return all(any(any(root.glob(one)) for one in mark.split("|")) for mark in self.marks)
 
 
 def waterbirds(root: Path) -> Listing:
@@ -45,12 +49,12 @@ def waterbirds(root: Path) -> Listing:
 
 
 def celeba(root: Path) -> Listing:
-    attributes = read_table(root / "list_attr_celeba.csv")
-    partition = read_table(root / "list_eval_partition.csv")
-    files, others = (t[require_column(t.column_names, "image_id")] for t in (attributes, partition))
+    attributes = _celeba_list(root, "list_attr_celeba")
+    partition = _celeba_list(root, "list_eval_partition").rename_columns(["image_id", "partition"])
+    files, others = attributes[0], partition[0]
     places = pc.index_in(files, others.combine_chunks())
     if unplaced := files.filter(places.is_null()).to_pylist():
-        raise PairmineError(f"list_eval_partition.csv lacks {listing(unplaced, 3)}. Restore it.")
+        raise PairmineError(f"list_eval_partition lacks {listing(unplaced, 3)}. Restore it.")
     columns = {
         name: pc.max_element_wise(column, 0)  # -1 stands for no
         for name, column in zip(attributes.column_names, attributes.columns, strict=True)
@@ -61,9 +65,37 @@ def celeba(root: Path) -> Listing:
         "split": _named(partition, "partition", NUMBERED_SPLITS).take(places),
         "path": files,
     }
-    folder = root / "img_align_celeba"
-    folder = folder / folder.name if (folder / folder.name).is_dir() else folder
+    # The in-the-wild pictures have the same names, so the aligned ones are looked for first.
+    homes = [f"{above}{name}" for name in CELEBA_IMAGES for above in ("", "Img/")]
+    folder = next((root / place for place in homes if (root / place).is_dir()), root)
     return replace(list_table(pa.table(columns), folder, TableColumns()), groups=("Male",))
+
+
+def _celeba_list(root: Path, name: str) -> pa.Table:
+    """The official .txt, in the folder of its download or not, or Kaggle's .csv."""
+    files = [file for mark in _celeba_marks(name) for file in root.glob(mark)]
+    if not files:
+        raise PairmineError(f"{root} has no {name}.txt or {name}.csv. Add CelebA's own.")
+    return read_table(files[0])
+
+
+def _celeba_marks(name: str) -> tuple[str, ...]:
+    return f"{name}.csv", f"{name}.txt", f"Anno/{name}.txt", f"Eval/{name}.txt"
+
+
+def tiny_imagenet(root: Path) -> Listing:
+    splits, files = _files(root, {split: split for split in NUMBERED_SPLITS})
+    notes = read_table(root / "val/val_annotations.txt")
+    known = dict(zip(notes[0].to_pylist(), notes[1].to_pylist(), strict=True))
+    parts = [file.split("/") for file in files]
+    labels = [each[1] if each[0] == "train" else known.get(each[-1]) for each in parts]
+    return of_files(root, files, (), label=labels, split=splits)
+
+
+def domains(root: Path) -> Listing:
+    files = list(walk(root))
+    domain, label = _parsed(files, re.compile(r"^([^/]+)/([^/]+)/"), "DOMAIN/CLASS/NAME.jpg")
+    return of_files(root, files, ("domain",), label=label, domain=domain)
 
 
 def urbancars(root: Path) -> Listing:
@@ -104,7 +136,9 @@ def bffhq(root: Path, ratio: str | float | None) -> Listing:
 
 PUBLISHED = {
     "waterbirds": Layout(("metadata.csv", "[0-9][0-9][0-9].*/*"), waterbirds),
-    "celeba": Layout(("list_attr_celeba.csv", "list_eval_partition.csv"), celeba),
+    "celeba": Layout(("|".join(_celeba_marks("list_attr_celeba")),), celeba),
+    "tiny-imagenet": Layout(("val/val_annotations.txt", "train/*"), tiny_imagenet),
+    "domains": Layout(("art_painting/*", "cartoon/*", "photo/*", "sketch/*"), domains),
     "urbancars": Layout(("bg-*_co_occur_obj-*",), urbancars),
     "bar": Layout(("train/climbing_*.jpg",), bar),
     "bar-ratio": Layout(("train/align", "train/conflict/*pct"), bar_with_ratio, has_ratios=True),

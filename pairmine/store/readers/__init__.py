@@ -1,30 +1,30 @@
 """One reader per outside format. Each yields `Batch`es and checks only its own format."""
 
-from collections.abc import Iterable, Iterator
-
-import pyarrow as pa
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from pairmine.store.batches import Batch
-from pairmine.store.columns import Columns, match_column
-from pairmine.store.readers.folders import Source, natural_key
+from pairmine.store.columns import Columns
+from pairmine.store.readers.arrow import read_parquet
+from pairmine.store.readers.folders import natural_key
 from pairmine.store.readers.formats import READERS, reader_for
+from pairmine.store.readers.source import Source, field_columns
 from pairmine.store.tables import reading
 
 __all__ = ["READERS", "natural_key", "read", "with_fields"]
 
 
-def read(sources: Iterable[Source], columns: Columns) -> Iterator[Batch]:
-    for source in sources:
-        with reading(source.path):
-            yield from with_fields(reader_for(source.path)(source.path, columns), source.fields)
+def read(source: Source, columns: Columns) -> Iterator[Batch]:
+    with reading(source.path):
+        reader = reader_for(source.path)
+        if source.names and reader is read_parquet:
+            batches = read_parquet(source.path, columns, source.names)
+        else:
+            batches = reader(source.path, columns)
+        yield from with_fields(batches, source.fields)
 
 
-def with_fields(batches: Iterable[Batch], fields: dict[str, str | int | None]) -> Iterator[Batch]:
-    """Give every row the same value in each of `fields`, unless it has such a column itself."""
+def with_fields(batches: Iterable[Batch], fields: Mapping[str, Any]) -> Iterator[Batch]:
     for batch in batches:
-        new = {
-            name: pa.repeat(value, len(batch))
-            for name, value in fields.items()
-            if not match_column(batch.table.column_names, name)
-        }
+        new = field_columns(batch.table, fields)
         yield batch.with_columns(new) if new else batch

@@ -1,8 +1,9 @@
 """Parquet, Arrow IPC, and the folders of Arrow streams that Hugging Face saves."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,21 +12,38 @@ from pairmine.errors import PairmineError
 from pairmine.files.mapping import map_file
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
+from pairmine.store.readers.source import renamed
 from pairmine.store.records import from_table
 from pairmine.store.tables import reading
 
 END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
 
-def read_parquet(path: Path, columns: Columns) -> Iterator[Batch]:
+def read_parquet(
+    path: Path, columns: Columns, names: Mapping[Any, str] | None = None
+) -> Iterator[Batch]:
     # Buffered, so that a row group of any size is read a little at a time.
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
         for record in file.iter_batches(batch_size=2048):
-            yield from from_table(record, columns)
+            yield from from_table(renamed(record, names) if names else record, columns)
+
+
+def read_orc(path: Path, columns: Columns) -> Iterator[Batch]:
+    from pyarrow.orc import ORCFile
+
+    file = ORCFile(path)
+    for stripe in range(file.nstripes):
+        yield from from_table(file.read_stripe(stripe), columns)
 
 
 def read_ipc(path: Path, columns: Columns) -> Iterator[Batch]:
-    """Either of the two formats that share the `.arrow` suffix."""
+    mapping, records = ipc_records(path)
+    for record in records:
+        yield from from_table(record, columns, mapping)
+
+
+def ipc_records(path: Path) -> tuple[pa.Buffer, Iterator[pa.RecordBatch]]:
+    """The mapped file and its rows, in either of the two formats that share the `.arrow` suffix."""
     mapping = map_file(path)
     content = memoryview(mapping)
     if bytes(content[:6]) == b"ARROW1":
@@ -35,8 +53,7 @@ def read_ipc(path: Path, columns: Columns) -> Iterator[Batch]:
         records = pa.ipc.open_stream(mapping)
     else:  # pyarrow would read a stream that is cut between two batches without complaint
         raise PairmineError("it is cut short or is not Arrow. Write it again and close the writer.")
-    for record in records:
-        yield from from_table(record, columns, mapping)
+    return mapping, records
 
 
 def read_hugging_face(path: Path, columns: Columns) -> Iterator[Batch]:

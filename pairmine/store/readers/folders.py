@@ -5,25 +5,26 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+import pyarrow as pa
+
 from pairmine.errors import PairmineError, listing
 from pairmine.manifests import kind_of, read_manifest
+from pairmine.store.readers.companions import with_companions
 from pairmine.store.readers.formats import find_reader
+from pairmine.store.readers.lakes import lake_sources
+from pairmine.store.readers.source import Source
 from pairmine.store.splits import splits_of
+from pairmine.store.suffixes import SHEETS, suffix_of
 from pairmine.store.tables import reading
+from pairmine.store.values import typed
 
 log = logging.getLogger("pairmine")
 
-
-@dataclass
-class Source:
-    """A file or folder that one reader reads, and columns whose value holds for all its rows."""
-
-    path: Path
-    fields: dict[str, str | int | None] = field(default_factory=dict)
+# Notes and settings come in these formats too, so they are data only where nothing else is.
+DOUBTFUL = (".json", ".txt", *SHEETS)
 
 
 def find_sources(
@@ -41,6 +42,7 @@ def find_sources(
         raise PairmineError("No data was given. Name a file or a folder.")
     ignored = {path.resolve() for path in ignore}
     sources = [source for path in paths for source in _sources_in(path, ignored)]
+    _type_partitions(sources)
     places = [_absolute(source.path) for source in sources]
     if len(set(places)) < len(places):
         raise PairmineError(f"{listing(map(str, paths))} name the same rows twice. Remove one.")
@@ -64,19 +66,25 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
+def _above(path: Path) -> list[Path]:
+    return [path.resolve(), *path.resolve().parents]
+
+
 def _sources_in(path: Path, ignored: set[Path]) -> list[Source]:
     if kind_of(path):
         read_manifest(path, "store")  # refuses a model or a pair set by name
+    if lake := lake_sources(path):
+        return lake
     if not path.is_dir() or find_reader(path):
         return [Source(path)]
-    found = [source for source in _walk(path, {}) if source.path.resolve() not in ignored]
+    found = [source for source in _walk(path, {}) if ignored.isdisjoint(_above(source.path))]
     files = [source for source in found if not kind_of(source.path)]
     if files and len(files) < len(found):
         stores = [str(source.path) for source in found if source not in files]
         log.warning("Read the files in %s, but not the stores %s.", path, listing(stores))
-    formats = {
-        source.path.suffix.lower() if source.path.is_file() else "folder" for source in files
-    }
+    files = with_companions(files, path)
+    files = [source for source in files if suffix_of(source.path) not in DOUBTFUL] or files
+    formats = {suffix_of(source.path) if source.path.is_file() else "folder" for source in files}
     if len(formats) > 1:
         raise PairmineError(
             f"{path} mixes {listing(sorted(formats))}. Name the files to read, and give a file "
@@ -85,25 +93,41 @@ def _sources_in(path: Path, ignored: set[Path]) -> list[Source]:
     return files or found or [Source(path)]
 
 
-def _walk(folder: Path, fields: dict[str, str | int | None]) -> Iterator[Source]:
+def _walk(folder: Path, fields: dict[str, str | None]) -> Iterator[Source]:
     described = folder / "dataset_dict.json"
     if described.is_file():
         with reading(described):
             names = json.loads(described.read_bytes()).get("splits", [])
         yield from (Source(folder / name, fields | {"split": name}) for name in names)
         return
+    if any(folder.glob("_temporary/*/*")) and not (folder / "_SUCCESS").exists():
+        raise PairmineError(
+            f"{folder} has _temporary but no _SUCCESS, so the job that writes it has not finished. "
+            "Wait for it or run it again, or remove _temporary to read what is there."
+        )
     for entry in sorted(folder.glob("[!._]*"), key=natural_key):
-        if entry.is_dir() and not find_reader(entry):
+        if entry.is_dir() and (lake := lake_sources(entry)):
+            yield from lake
+        elif entry.name.startswith("sample_submission"):  # Kaggle's, whose labels are made up
+            continue
+        elif entry.is_dir() and not find_reader(entry):
             yield from _walk(entry, fields | _partition(entry.name))
         elif find_reader(entry) and kind_of(entry) in (None, "store"):
-            yield Source(entry, dict(fields))
+            yield Source(entry, dict(fields), ordered=fields.keys() <= {"split"})
 
 
-def _partition(name: str) -> dict[str, str | int | None]:
+def _partition(name: str) -> dict[str, str | None]:
     """The column that a partitioned Parquet dataset keeps in a folder's name, as `label=cat`."""
     key, equals, value = map(unquote, name.partition("="))
     if not equals:
         return {}
-    if value == "__HIVE_DEFAULT_PARTITION__":
-        return {key: None}
-    return {key: int(value) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value) else value}
+    return {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value}
+
+
+def _type_partitions(sources: list[Source]) -> None:
+    """A partition's values are text in a path, and are typed together, as a CSV column is."""
+    for name in {name for source in sources for name in source.fields}:
+        having = [source.fields for source in sources if name in source.fields]
+        values = typed(pa.chunked_array([[fields[name] for fields in having]], pa.string()))
+        for fields, value in zip(having, values.to_pylist(), strict=True):
+            fields[name] = value

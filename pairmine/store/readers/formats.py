@@ -11,12 +11,13 @@ from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
 from pairmine.store.readers import arrow, binary, clip_retrieval, numpy, tensors, text
 from pairmine.store.sharded import read_shards
-from pairmine.store.tables import DELIMITED, JSON_LINES
+from pairmine.store.suffixes import DELIMITED, JSON, SHEETS, suffix_of
 
 Reader = Callable[[Path, Columns], Iterator[Batch]]
 
 READERS: dict[str, Reader] = {
     ".parquet": arrow.read_parquet,
+    ".orc": arrow.read_orc,
     **dict.fromkeys((".arrow", ".arrows", ".feather"), arrow.read_ipc),
     ".npy": numpy.read_npy,
     ".npz": numpy.read_npz,
@@ -24,14 +25,14 @@ READERS: dict[str, Reader] = {
     ".safetensors": tensors.read_safetensors,
     **dict.fromkeys(binary.VECS, binary.read_vecs),
     **dict.fromkeys(binary.BINS, binary.read_bin),
-    **dict.fromkeys(DELIMITED, text.read_delimited),
-    **dict.fromkeys(JSON_LINES, text.read_json_lines),
+    **dict.fromkeys(DELIMITED + SHEETS, text.read_delimited),
+    **dict.fromkeys(JSON, text.read_json),
 }
 
 
 def find_reader(path: Path) -> Reader | None:
     if not path.is_dir():
-        return READERS.get(path.suffix.lower())
+        return READERS.get(suffix_of(path))
     if kind_of(path):
         return read_shards
     if (path / "state.json").is_file() and (path / "dataset_info.json").is_file():

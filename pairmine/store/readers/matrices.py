@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from pairmine.errors import PairmineError, listing
 from pairmine.store.batches import FLOATS, Batch, piece_spans
 from pairmine.store.columns import ROLES, Columns, embedding_column, role_column
+from pairmine.store.splits import USUAL_NAMES, split_in, words_of
 
 log = logging.getLogger("pairmine")
 
@@ -52,6 +54,10 @@ def from_named(arrays: Mapping[str, Array], columns: Columns) -> Iterator[Batch]
     """One matrix, and beside it the arrays that have one value per row."""
     shapes = {name: array.values.shape for name, array in arrays.items()}
     matrices = [name for name, shape in shapes.items() if len(shape) > 1 and shape[-1] > 1]
+    splits = [split_in(name) for name in matrices]
+    if columns.embedding is None and None not in splits and len(set(splits)) == len(splits) > 1:
+        yield from _by_split(arrays, columns)
+        return
     chosen = embedding_column(list(arrays), matrices, columns)
     rows = shapes.pop(chosen)[:1]
     fitting = [name for name, shape in shapes.items() if shape in (rows, (*rows, 1))]
@@ -66,6 +72,19 @@ def from_named(arrays: Mapping[str, Array], columns: Columns) -> Iterator[Batch]
         log.warning("Read %r, but not %s, which have other shapes.", chosen, listing(others))
     table = pa.table({name: to_values(arrays[name].values) for name in fitting})
     yield from from_matrix(arrays[chosen], table)
+
+
+def _by_split(arrays: Mapping[str, Array], columns: Columns) -> Iterator[Batch]:
+    """Arrays such as `X_train`, `y_train`, `X_test` and `y_test`."""
+    parts: dict[str | None, dict[str, Array]] = defaultdict(dict)
+    for name, array in arrays.items():
+        rest = "_".join(word for word in words_of(name) if word not in USUAL_NAMES)
+        parts[split_in(name)]["label" if rest == "y" and not columns.label else rest] = array
+    if others := parts.pop(None, None):
+        log.warning("Did not read %s, which name no split.", listing(others))
+    for split, part in parts.items():
+        for batch in from_named(part, columns):
+            yield batch.with_columns({"split": pa.repeat(split, len(batch))})
 
 
 def to_values(array: np.ndarray) -> pa.Array:

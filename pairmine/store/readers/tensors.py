@@ -35,13 +35,12 @@ def to_numpy(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def read_torch(path: Path, columns: Columns) -> Iterator[Batch]:
-    """A matrix, a pair of it and its labels, a dict of such arrays, or a dict from id to row."""
+def load_torch(path: Path) -> Any:
     import torch
 
     try:
         # This loader builds tensors and plain containers only, and runs no code from the file.
-        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
     except UnpicklingError as error:
         raise PairmineError(
             "it holds objects other than tensors, lists and dicts, and pairmine never unpickles "
@@ -49,6 +48,11 @@ def read_torch(path: Path, columns: Columns) -> Iterator[Batch]:
         ) from error
     except (RuntimeError, KeyError, IndexError) as error:
         raise ValueError(str(error).partition(". ")[0]) from error
+
+
+def read_torch(path: Path, columns: Columns) -> Iterator[Batch]:
+    """A matrix, a pair of it and its labels, a dict of such arrays, or a dict from id to row."""
+    saved = load_torch(path)
     if isinstance(saved, list | tuple) and [_array(part).ndim for part in saved[:3]] == [2, 1]:
         saved = dict(zip(("embedding", "label"), saved, strict=True))
     named = saved if isinstance(saved, Mapping) else {"embedding": saved}

@@ -1,29 +1,73 @@
-"""Embeddings in CSV and JSON Lines."""
+"""Embeddings in CSV, spreadsheets and JSON."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
+from pairmine.store.headless import counts_rows, is_headless, with_roles
 from pairmine.store.records import embedding_names, embeddings_in, from_table
 from pairmine.store.tables import text_pieces, whole
 
+log = logging.getLogger("pairmine")
 
-def read_json_lines(path: Path, columns: Columns) -> Iterator[Batch]:
-    for piece in text_pieces(path):
+EDGE = 4  # the columns at each end of a table without a header that may be no part of the embedding
+
+
+def read_json(path: Path, columns: Columns) -> Iterator[Batch]:
+    for piece in text_pieces(path, columns.encoding):
         yield from from_table(piece, columns)
 
 
 def read_delimited(path: Path, columns: Columns) -> Iterator[Batch]:
     """Two passes, since whether a column is of integers depends on all its cells."""
-    first = next(filter(len, text_pieces(path)), None)
-    if first is None:
-        return
+    pieces = partial(text_pieces, path, columns.encoding)
+    if not path.stat().st_size or (first := next(filter(len, pieces()), None)) is None:
+        return  # Spark writes an empty file for an empty partition
     names = embedding_names(first.to_batches()[0], columns)
-    others = whole((piece.drop_columns(names) for piece in text_pieces(path)), path)
+    headless = is_headless(first.column_names)
+    unsure = set(names[:EDGE] + names[-EDGE:]) if headless and len(names) > 1 else set()
+    others = whole((piece.drop_columns([*{*names} - unsure]) for piece in pieces()), path)
+    if unsure:
+        names = _dimensions(names, others, first, columns)
+        others = others.drop_columns([*unsure.intersection(names)])
+    if headless and any(map(str.isdigit, before := others.column_names)):
+        others = with_roles(others, columns, numbers="index")
+        roles = (f"{a} as {b!r}" for a, b in zip(before, others.column_names, strict=True))
+        log.warning("%s names no columns. Counting from 0, read %s.", path, ", ".join(roles))
     done = 0
-    for piece in filter(len, text_pieces(path)):
+    for piece in filter(len, pieces()):
         batch = embeddings_in(piece.select(names).to_batches()[0])
         yield replace(batch, table=others.slice(done, len(batch)))
         done += len(batch)
+
+
+def _dimensions(names: list[str], edges: pa.Table, first: pa.Table, columns: Columns) -> list[str]:
+    """The columns that are left when words, and whole numbers beside fractions, are taken off."""
+    middle = pa.concat_arrays([first[name].chunk(0) for name in names[len(names) // 2 :][:EDGE]])
+    has_fractions = pc.any(pc.match_substring_regex(middle, r"[.,]\d*[1-9]")).as_py()
+
+    def is_other(name: str) -> bool:
+        column = edges[name]
+        if name in vars(columns).values():
+            return True
+        if not pa.types.is_integer(column.type):
+            numbers = pc.match_substring_regex(first[name], r"(?i)^([-+\d.,e]+|nan|-?inf|)$")
+            return pc.mean(numbers).as_py() < 0.5
+        if not has_fractions:
+            return name == names[0] and len(column) > 2 and counts_rows(column)
+        # A dimension that is always 0 or 1 is written as its neighbours are.
+        return len(column.unique()) > 1 or (
+            first[name][0].as_py().isdigit() and len(column) > 1 and column[0].as_py() != 0
+        )
+
+    start = len([*takewhile(is_other, names[:EDGE])])
+    stop = len(names) - len([*takewhile(is_other, names[::-1][:EDGE])])
+    return names[start:stop] if stop - start > 1 else names

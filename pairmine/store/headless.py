@@ -1,0 +1,43 @@
+"""Telling the columns of a table without a header by what they hold."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pairmine.store.columns import Columns
+from pairmine.store.splits import USUAL_NAMES
+from pairmine.store.values import spelling
+
+
+def is_headless(names: list[str]) -> bool:
+    """pandas numbers the columns that have no names, and so does `read_rows`."""
+    return len(names) > 1 and all(name.isdigit() or name == "index" for name in names)
+
+
+def counts_rows(column: pa.ChunkedArray) -> bool:
+    """Whether each number is one more than the last, which says nothing but the position."""
+    is_whole = pa.types.is_integer(column.type) and not column.null_count
+    return is_whole and bool((np.diff(column.to_numpy()) == 1).all())
+
+
+def with_roles(table: pa.Table, columns: Columns, numbers: str) -> pa.Table:
+    """Name the columns that the user did not: a first one whose values all differ is the id (or
+    `numbers`, if it is of integers), one of usual splits is the split, and a last one left over is
+    the label.
+    """
+    names = {name: name for name in table.column_names}
+    left = [name for name in names if name.isdigit() and name not in vars(columns).values()]
+    for name in left:
+        column = table[name]
+        if name == "0" and pc.count_distinct(column).as_py() == len(column):
+            is_whole = pa.types.is_integer(column.type)
+            role = "index" if counts_rows(column) else numbers if is_whole else "id"
+        elif {spelling(value) for value in column.unique()[:99].to_pylist()} <= USUAL_NAMES.keys():
+            role = "split"
+        else:
+            continue
+        names[name] = f"column_{name}" if role in names.values() else role
+    left = [name for name in left if names[name] == name]
+    if len(left) == 1 and columns.label is None:
+        names[left[0]] = "label"
+    return table.rename_columns(list(names.values()))
