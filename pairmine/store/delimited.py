@@ -11,7 +11,7 @@ from pairmine.errors import PairmineError, listing
 from pairmine.store.suffixes import IMAGE_SUFFIXES
 from pairmine.store.values import NUMBER, spelling
 
-DELIMITERS = ",;\t|"
+DELIMITERS = "\t;|,"  # the comma loses a tie, since it also occurs in numbers and lists
 SAMPLE_ROWS = 30
 LABEL_NAMES = ("label", "labels", "y", "target", "targets", "class", "category")
 Row = tuple[int, list[str]]  # a line's number, and its cells
@@ -50,7 +50,8 @@ def under_header(rows: Iterator[Row], titles: bool, row_names: bool = False) -> 
     ahead = list(islice(rows, SAMPLE_ROWS))
     rows, sample = chain(ahead, rows), [row for _, row in ahead]
     if len(header) > 1 and _is_data(header, sample):
-        rows, header = chain([(start, header)], rows), list(map(str, range(len(header))))
+        width = len(header) - (not any(row[-1] for row in (header, *sample)))  # a closing separator
+        rows, header = chain([(start, header)], rows), list(map(str, range(width)))
     elif row_names and sample and _have_names(header, sample):
         header = ["", *header]
     # pandas leaves its index, the first column, unnamed.
@@ -82,7 +83,7 @@ def _is_data(first: list[str], below: list[list[str]]) -> bool:
         return first not in ([str(k) for k in range(n, n + len(first))] for n in (0, 1))
     if any(cell.lower().endswith(IMAGE_SUFFIXES) or re.match(r"\[\s*-?\d", cell) for cell in first):
         return True
-    if any(is_number(cell) and not cell.isdigit() for cell in first):
+    if any(is_number(cell.replace(",", ".")) and not cell.isdigit() for cell in first):
         return True
     recurs = any(row[-1] == first[-1] and row != first for row in below)
     return recurs and not is_number(first[-1])

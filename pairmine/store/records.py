@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -86,6 +87,9 @@ def from_lists(lists: pa.Array, width: int | None = None) -> Batch:
     unreadable: dict[int, str] = {}
     if is_text(lists.type) or lists.type in (pa.null(), pa.list_(pa.null())):
         lists, unreadable = parse_cells(lists.to_pylist())
+    if lists.type == pa.list_(pa.string()):  # numbers in quotes
+        with suppress(pa.ArrowInvalid):
+            lists = lists.cast(pa.list_(pa.float64()))
     if _is_spark_vector(lists.type):
         lists = _from_spark(lists)
     if not _holds_vectors(lists.type):

@@ -17,7 +17,8 @@ log = logging.getLogger("pairmine")
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 # 7 as pandas, np.savetxt and R write it. 007 and 7e3 may be codes, so they stay as typed.
 WHOLE = r"[-+]?((0|[1-9]\d{0,17})(\.0+)?|\d(\.\d+)?[eE]\+\d\d)"
-BLANKS = ("", "#n/a", "<na>", r"\n")  # the last three are Excel's, pandas's and Hive's
+# What pandas, Hive and spreadsheets put where there is no value.
+BLANKS = ("", "<na>", r"\n", "#n/a", "#div/0!", "#ref!", "#value!", "#name?", "#num!")
 # Among words these may be words: NA is also North America, and None an answer.
 NOT_NUMBERS = ("na", "n/a", "nan", "null", "none", "?", "-", ".")
 INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))

@@ -86,7 +86,7 @@ def test_what_the_first_release_wrote_opens_whole():
     pairmine.Debiaser("paper", steps=2).fit(store, pairs=pairs)  # the fingerprint still fits
     assert "Rebuilt" in str(mine_pairs(store, engine="faiss"))
     assert not list(Path("store/index").glob("*/*.npy"))
-    np.save("more.npy", X)
+    np.save("more.npy", -X)
     assert len(pairmine.import_data("more.npy", "store", append=True)) == 600
     assert pairmine.info("store", verify=True)["rows"] == 600
     flip(Path("store/shard-00000.arrow"), 6000)

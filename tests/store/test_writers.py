@@ -53,6 +53,12 @@ def test_an_index_or_a_label_without_a_name_is_no_dimension(X, y, header):
             check("a.csv", X, labels)
 
 
+@pytest.mark.parametrize("form", [{"sep": ";", "decimal": ","}, {"lineterminator": ",\n"}])
+def test_a_spreadsheets_matrix_without_a_header(X, form):
+    pd.DataFrame(X).to_csv("a.csv", header=False, **form)
+    check("a.csv", X, None)
+
+
 def test_whole_numbers_without_a_header(X):
     codes = (X * 40).astype(np.int8)
     for index in (False, True):
@@ -212,6 +218,7 @@ RECORDS = {
         "response": {"body": {"data": [{"index": 0, "embedding": encoded(row)}]}}
     },
     "values": lambda row: {"values": row.tolist(), "metadata": {"id": "other"}},
+    "quoted": lambda row: {"embedding": list(map(str, row))},
     "dense": lambda row: {"features": {"type": 1, "values": row.tolist()}},
     "sparse": lambda row: {
         "features": {"type": 0, "size": 8, "indices": [*range(7)], "values": row[:7].tolist()}
