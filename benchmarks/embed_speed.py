@@ -22,9 +22,9 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
 import pairmine
-from pairmine.devices import resolve_device
 from pairmine.encode.encoder import load_encoder
 from pairmine.encode.names import resolve
+from pairmine.runtime.machine import resolve_device
 
 PHOTO_SIZE = (500, 375)  # a typical ImageNet photograph
 

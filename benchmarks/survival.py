@@ -28,7 +28,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import pairmine
-from pairmine.manifests import kind_of
+from pairmine.runtime.manifests import kind_of
 
 # Each case: the command that makes the old output, if any, and the one that is stopped.
 OLD_PAIRS = "mine a.parquet -o out --push-pairs 10 --engine exact"

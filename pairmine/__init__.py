@@ -17,12 +17,12 @@ _HOMES = {
     "Debiaser": "projection",
     "Report": "eval",
     "evaluate": "eval",
-    "compare": "eval.comparison",
-    "demo": "jobs.whole",
-    "run": "jobs.whole",
-    "info": "jobs.describe",
-    "transform": "jobs.transforming",
-    "predict": "jobs.predicting",
+    "compare": "eval.baselines.compare",
+    "demo": "cli.jobs.run",
+    "run": "cli.jobs.run",
+    "info": "cli.jobs.info",
+    "transform": "cli.jobs.transform",
+    "predict": "cli.jobs.predict",
 }
 __all__ = list(_HOMES)
 

@@ -16,7 +16,7 @@ from pairmine.mining.gpu import GpuKernels
 from pairmine.mining.request import Request
 from pairmine.mining.run import mine
 from pairmine.projection.head import balanced, fit_head
-from pairmine.runner import Workers
+from pairmine.runtime.runner import Workers
 from pairmine.store import Vectors
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA GPU")

@@ -3,8 +3,8 @@ import os
 import pytest
 import torch
 
-from pairmine import devices, limits
 from pairmine.mining.budget import Budget
+from pairmine.runtime import machine
 
 G = 1 << 30
 HOST = 512 * G
@@ -18,14 +18,14 @@ def cgroups(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(limits, "MEMBERSHIPS", tmp_path / "memberships")
-    monkeypatch.setattr(limits, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
     monkeypatch.setattr(os, "sysconf", {"SC_PAGE_SIZE": 4096, "SC_PHYS_PAGES": HOST // 4096}.get)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
-    limits.core_limit.cache_clear()
+    machine.core_limit.cache_clear()
     yield lay_out
-    limits.core_limit.cache_clear()
+    machine.core_limit.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -59,16 +59,16 @@ def cgroups(tmp_path, monkeypatch):
 )
 def test_defaults_follow_the_tightest_limit(cgroups, memberships, files, memory, cores):
     cgroups(memberships, files)
-    assert (Budget.of(None, 10).total, devices.cores()) == (memory, cores)
+    assert (Budget.of(None, 10).total, machine.cores()) == (memory, cores)
 
 
 def test_a_system_without_control_groups_uses_the_machine(cgroups):
-    assert (Budget.of(None, 10).total, devices.cores()) == (HOST // 2, 64)
+    assert (Budget.of(None, 10).total, machine.cores()) == (HOST // 2, 64)
 
 
 @pytest.mark.parametrize(("given", "threads"), [({}, "2"), ({"OMP_NUM_THREADS": "7"}, "7")])
 def test_the_command_tells_the_libraries_unless_the_user_has(cgroups, monkeypatch, given, threads):
     cgroups("0::/", {"cpu.max": "200000 100000"})
     monkeypatch.setattr(os, "environ", dict(given))
-    devices.keep_to_the_quota()
+    machine.keep_to_the_quota()
     assert os.environ["OMP_NUM_THREADS"] == threads

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from pairmine.errors import PairmineError
-from pairmine.files import locks, swaps
-from pairmine.manifests import kind_of, read_manifest, write_manifest
-from pairmine.outputs import FileKind, check_inputs, staged
+from pairmine.runtime import commit, locks
+from pairmine.runtime.manifests import kind_of, read_manifest, write_manifest
+from pairmine.runtime.outputs import FileKind, check_inputs, staged
 
 ANY_FILE = FileKind("file", lambda _: True)
 
@@ -59,7 +59,7 @@ def test_a_failed_swap_restores_the_old_output(monkeypatch):
         raise OSError("disk error")
 
     write("out")
-    monkeypatch.setattr(swaps, "_exchange", lambda *_: False)  # as on NFS or macOS
+    monkeypatch.setattr(commit, "_exchange", lambda *_: False)  # as on NFS or macOS
     monkeypatch.setattr(Path, "replace", fail)
     with pytest.raises(OSError, match="disk error"):
         write("out", text="new", overwrite=True)

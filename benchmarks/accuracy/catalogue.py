@@ -54,7 +54,9 @@ def wider() -> Iterator[Task]:
     yield from family("cifar_dino", "member", "backdrop", "none")
     for goods in (*GOODS, ("magazines", "baby")):
         yield from family("reviews_e5", "sentiment", "product", *usual, only=("product", goods))
-    yield from family("reviews_e5", "product", "sentiment", 0.05, "none", only=("product", GOODS[1]))
+    yield from family(
+        "reviews_e5", "product", "sentiment", 0.05, "none", only=("product", GOODS[1])
+    )
     yield from family("reviews_e5", "sentiment", "product", "none")
     yield from family("nli_minilm", "contradiction", "corpus", *usual)
     yield from family("nli_minilm", "corpus", "contradiction", 0.05, "none")

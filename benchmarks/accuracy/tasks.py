@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from pairmine.projection.rowwise import joint_groups
+from pairmine.projection.groupby import joint_groups
 
 TEST_ROWS = 250  # in a group, at most
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from pairmine.devices import spans
+from pairmine.runtime.machine import spans
 
 GROUP = "background"
 CONFLICTING = 0.05

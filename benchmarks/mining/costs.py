@@ -19,11 +19,11 @@ import numpy as np
 
 from benchmarks.meter import machine, watching
 from benchmarks.mining.scale import make_store
-from pairmine import progress
 from pairmine.mining.request import Request
 from pairmine.mining.run import mine
-from pairmine.outputs import claimed
-from pairmine.runner import Workers
+from pairmine.runtime import progress
+from pairmine.runtime.outputs import lock_output
+from pairmine.runtime.runner import Workers
 
 SERIAL = "Planning and merging, in one process"
 STAGES = {
@@ -57,7 +57,7 @@ def measure(store: Path) -> dict[str, float]:
     progress.display.set(bars)
     workers, start = TimedWorkers(bars), time.process_time()
     request = Request(store, None, {}, engine="faiss", memory="4G")
-    with watching(os.getpid()) as usage, claimed(output, "pair set", overwrite=True) as claim:
+    with watching(os.getpid()) as usage, lock_output(output, "pair set", overwrite=True) as claim:
         mine(request, workers).save(output, overwrite=True)
         seconds, work = time.process_time() - start, _gigabytes(claim.work)
     print(f"{store.name}: {usage.seconds:.0f} s, with a peak of {usage.peak_gb:.1f} GB", flush=True)

@@ -2,7 +2,7 @@
 
 from pairmine.cli import compare, data, images, mining, models  # noqa: F401  (they add commands)
 from pairmine.cli.shell import app
-from pairmine.devices import keep_to_the_quota, spare_the_collector
+from pairmine.runtime.machine import keep_to_the_quota, spare_the_collector
 
 
 def main() -> None:

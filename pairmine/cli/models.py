@@ -23,7 +23,7 @@ from pairmine.cli.options import (
 )
 from pairmine.cli.reading import reading
 from pairmine.cli.shell import Result, command
-from pairmine.outputs import claimed
+from pairmine.runtime.outputs import lock_output
 
 
 @command("demo")
@@ -105,7 +105,7 @@ def fit(
     overwrite: Overwrite = False,
 ) -> Result:
     """Learn the map W and a classifier. Settings left out are derived from the data."""
-    with claimed(output, "model", overwrite):
+    with lock_output(output, "model", overwrite):
         model = pairmine.Debiaser(random_state=seed, **train, **select)
         model.fit(pairmine.open(data, **read), pairs=pairs, split=split, **validate)
         model.save(output, overwrite=overwrite)

@@ -11,8 +11,8 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from pairmine import progress
 from pairmine.errors import PairmineError, listing
+from pairmine.runtime import progress
 
 app = typer.Typer(
     help="Mine the cross-class pairs that a frozen encoder confuses, and unlearn the shortcut "

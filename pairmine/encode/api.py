@@ -9,9 +9,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairmine.claims import reserved
-from pairmine.cluster import run_job
-from pairmine.devices import resolve_device
 from pairmine.encode.embedded import Embedded, SavedEmbedded
 from pairmine.encode.encoder import Encoder, load_encoder, load_recorded, short_digest
 from pairmine.encode.journal import CHECKSUM, Known
@@ -20,11 +17,13 @@ from pairmine.encode.names import DEFAULT
 from pairmine.encode.pipeline import encode_all
 from pairmine.encode.precision import PRECISIONS
 from pairmine.errors import PairmineError, listing, require_choice, require_options
-from pairmine.files.paths import Address, Location, PathLike, locate, locate_all
-from pairmine.files.shelf import Shelf
-from pairmine.manifests import kind_of
-from pairmine.outputs import check_target
-from pairmine.runner import Workers
+from pairmine.runtime.checkpoints import Checkpoints
+from pairmine.runtime.cluster import run_job
+from pairmine.runtime.files.paths import Address, Location, PathLike, locate, locate_all
+from pairmine.runtime.machine import resolve_device
+from pairmine.runtime.manifests import kind_of
+from pairmine.runtime.outputs import check_target, lock_path
+from pairmine.runtime.runner import Workers
 from pairmine.store import Store
 from pairmine.store import open as open_store
 from pairmine.store.checking import Checker
@@ -92,7 +91,7 @@ def embed_listing(
     workers = workers or Workers()
     if not workers.remote:
         resolve_device(device)
-    with reserved(output) as claim:
+    with lock_path(output) as claim:
         earlier = _earlier_store(claim.target)
         check_target(output, "store", overwrite or earlier is not None)
         if earlier is not None and not overwrite:
@@ -100,10 +99,10 @@ def embed_listing(
         encoder = _choose_encoder(model, image_size, earlier, overwrite)
         reusable = earlier if earlier is not None and earlier.encoder == encoder.record else None
 
-        shelf = Shelf(claim.work / f"encoding-{short_digest(encoder.record)}")
-        shelf.folder.mkdir(exist_ok=True)
-        known = Known.find(shelf, reusable).checksums
-        outcome = encode_all(images, encoder.towers, device, precision, shelf, known, workers)
+        checkpoints = Checkpoints(claim.work / f"encoding-{short_digest(encoder.record)}")
+        checkpoints.folder.mkdir(exist_ok=True)
+        known = Known.find(checkpoints, reusable).checksums
+        outcome = encode_all(images, encoder.towers, device, precision, checkpoints, known, workers)
         table = images.table.append_column(CHECKSUM, pa.array(outcome.checksums, pa.string()))
         table = table.filter(table[CHECKSUM].is_valid())
         if not len(table):
@@ -113,7 +112,7 @@ def embed_listing(
         _warn_of_copies(table)
         # An unchanged store is left alone, and so keeps its index.
         if reusable is None or reusable.metadata != table:
-            batches = Checker().check(Known.find(shelf, reusable).batches(table))
+            batches = Checker().check(Known.find(checkpoints, reusable).batches(table))
             write_store(batches, output, encoder=encoder.record, overwrite=True)
         store = open_store(output)
     return Embedded(

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from pairmine.encode.names import LOCAL, resolve
 from pairmine.encode.towers import LOADERS, Towers
 from pairmine.errors import PairmineError
-from pairmine.files.paths import PathLike
+from pairmine.runtime.files.paths import PathLike
 from pairmine.store.spaces import differences
 
 # A folder's path differs between machines, so its record names only the weights.

@@ -9,7 +9,7 @@ from pairmine.encode.api import embed_listing
 from pairmine.encode.encoder import Encoder, cache_folder, load_encoder, load_recorded, short_digest
 from pairmine.encode.layouts import holds_images, list_images
 from pairmine.errors import PairmineError
-from pairmine.files.paths import Address, PathLike, locate
+from pairmine.runtime.files.paths import Address, PathLike, locate
 from pairmine.store import Store, as_store
 
 LISTING = (

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pairmine.devices import spans
-from pairmine.files.arrays import Array
-from pairmine.files.paths import children
-from pairmine.files.shelf import SUFFIX, Shelf
+from pairmine.runtime.checkpoints import SUFFIX, Checkpoints
+from pairmine.runtime.files.arrays import Array
+from pairmine.runtime.files.paths import children
+from pairmine.runtime.machine import spans
 from pairmine.store import Store
 from pairmine.store.batches import Batch
 from pairmine.store.stack import Stack
@@ -34,13 +34,13 @@ class Known:
     chunks: list[Array]
 
     @staticmethod
-    def find(shelf: Shelf, earlier: Store | None) -> "Known":
+    def find(checkpoints: Checkpoints, earlier: Store | None) -> "Known":
         names, chunks = [np.empty(0, CHECKSUM_TYPE)], list[Array]()
         if earlier is not None:
             names.append(_as_bytes(earlier.metadata[CHECKSUM]))
             chunks += earlier.vectors.chunks
-        for file in (file for file in children(shelf.folder) if file.suffix == SUFFIX):
-            if part := shelf.get(file.name.removesuffix(SUFFIX)):
+        for file in (file for file in children(checkpoints.folder) if file.suffix == SUFFIX):
+            if part := checkpoints.get(file.name.removesuffix(SUFFIX)):
                 names.append(np.asarray(part["checksums"]).view(CHECKSUM_TYPE))
                 chunks.append(part["vectors"])
             else:
@@ -58,10 +58,10 @@ class Known:
 
 
 class Journal:
-    """Saves new embeddings as they come. Any number of them may share a shelf."""
+    """Saves new embeddings as they come. Any number of them may share a folder."""
 
-    def __init__(self, shelf: Shelf, known: np.ndarray) -> None:
-        self.shelf, self._known = shelf, known
+    def __init__(self, checkpoints: Checkpoints, known: np.ndarray) -> None:
+        self.checkpoints, self._known = checkpoints, known
         self._added: set[str] = set()
         self._unsaved: list[tuple[Sequence[str], np.ndarray]] = []
         self._saved_at = time.monotonic()
@@ -80,7 +80,7 @@ class Journal:
         if self._unsaved:
             checksums, vectors = map(np.concatenate, zip(*self._unsaved, strict=True))
             part = {"checksums": checksums.astype(CHECKSUM_TYPE).view(np.uint8), "vectors": vectors}
-            self.shelf.put(uuid.uuid4().hex, part)
+            self.checkpoints.put(uuid.uuid4().hex, part)
         self._unsaved, self._saved_at = [], time.monotonic()
 
 

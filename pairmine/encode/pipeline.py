@@ -15,15 +15,15 @@ import torch
 import xxhash
 from PIL.Image import Image
 
-from pairmine.devices import map_on_cores, resolve_device, spans
 from pairmine.encode.decoding import BrokenImage, decode
 from pairmine.encode.journal import Journal
 from pairmine.encode.layouts import Listing
 from pairmine.encode.precision import Inference
 from pairmine.encode.towers import Towers
-from pairmine.files.shelf import Shelf
-from pairmine.progress import track
-from pairmine.runner import Workers
+from pairmine.runtime.checkpoints import Checkpoints
+from pairmine.runtime.machine import map_on_cores, resolve_device, spans
+from pairmine.runtime.progress import track
+from pairmine.runtime.runner import Workers
 
 log = logging.getLogger("pairmine")
 
@@ -54,12 +54,12 @@ def encode_all(
     towers: Towers,
     device: str,
     precision: str,
-    shelf: Shelf,
+    checkpoints: Checkpoints,
     known: np.ndarray,
     workers: Workers,
 ) -> Outcome:
-    """Put on the shelf every image whose checksum is not `known`, in tiles if on a cluster."""
-    tile = _Tile(towers, device, precision, shelf, known)
+    """Checkpoint every image whose checksum is not `known`, in tiles if on a cluster."""
+    tile = _Tile(towers, device, precision, checkpoints, known)
     if not workers.remote:
         return tile(images)
     rows, whole = len(images.table), Outcome()
@@ -89,7 +89,7 @@ class _Tile:
     towers: Towers
     device: str
     precision: str
-    shelf: Shelf
+    checkpoints: Checkpoints
     known: np.ndarray
     _infer: Inference | None = None
 
@@ -101,7 +101,7 @@ class _Tile:
             return self._infer
 
     def __call__(self, images: Listing) -> Outcome:
-        journal = Journal(self.shelf, self.known)
+        journal = Journal(self.checkpoints, self.known)
         return _encode_new(images, self.towers.preprocess, self.infer, journal)
 
 

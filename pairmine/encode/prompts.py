@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.nn.functional import normalize
 
-from pairmine.devices import spans
 from pairmine.encode.encoder import Encoder, loading
 from pairmine.errors import PairmineError, listing
-from pairmine.files.paths import PathLike
+from pairmine.runtime.files.paths import PathLike
+from pairmine.runtime.machine import spans
 from pairmine.store.columns import require_column
 from pairmine.store.tables import open_text, read_table, reading
 

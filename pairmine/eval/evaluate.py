@@ -14,10 +14,10 @@ from pairmine.errors import PairmineError, listing
 from pairmine.eval.cosine import CosineRule
 from pairmine.eval.groups import Encoded, Scores, score_groups
 from pairmine.eval.report import Report
-from pairmine.files.paths import PathLike
 from pairmine.projection.applying import apply, find_model, suited_vectors
 from pairmine.projection.classifier import Classifier
 from pairmine.projection.seen import Overlap
+from pairmine.runtime.files.paths import PathLike
 from pairmine.store import Vectors, as_store
 from pairmine.store.accounting import account
 from pairmine.store.groups import attribute_columns

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pairmine.intervals import Z_95, wilson
-from pairmine.projection.rowwise import joint_groups
+from pairmine.mining.audit import Z_95, wilson
+from pairmine.projection.groupby import joint_groups
 
 # Distinct values, and each row's place among them or -1.
 Encoded = tuple[np.ndarray, np.ndarray]

@@ -4,14 +4,14 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
-from pairmine.cluster import run_job
-from pairmine.files.paths import Address, locate
 from pairmine.mining.budget import Estimate
 from pairmine.mining.pairs import Pairs, SavedPairs
 from pairmine.mining.request import Request
 from pairmine.mining.selection import Selection
-from pairmine.outputs import check_target, claimed
-from pairmine.runner import Workers
+from pairmine.runtime.cluster import run_job
+from pairmine.runtime.files.paths import Address, locate
+from pairmine.runtime.outputs import check_target, lock_output
+from pairmine.runtime.runner import Workers
 
 
 def mine_pairs(
@@ -87,7 +87,7 @@ def _mine(request: Request, output: Address | None, overwrite: bool, workers: Wo
 
     if output is None:
         return mine(request, workers)
-    with claimed(output, "pair set", overwrite) as claim:
+    with lock_output(output, "pair set", overwrite) as claim:
         pairs = mine(request, workers)
         pairs.save(output, overwrite=overwrite)
     return SavedPairs(claim.target, pairs.info) if workers.remote else pairs

@@ -1,12 +1,13 @@
 """Recall, measured against exact search on rows that took no part in tuning."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from pairmine.intervals import wilson
 from pairmine.mining.edges import TIE, Edges
 
+Z_95 = 1.959964
 # Misses are too rare to show how they cluster, so pairs that share a row are taken to be at least
 # this correlated.
 LEAST_CORRELATION = 0.2
@@ -59,3 +60,11 @@ def design_effect(edges: Edges, values: np.ndarray | None = None) -> float:
     places = np.unique(np.concatenate([edges.i, edges.j]), return_inverse=True)[1]
     by_row = np.bincount(places, np.tile(values, 2))
     return max(1.0, float(by_row @ by_row / max(values @ values, 1e-12)) - 1)
+
+
+def wilson(share: float, count: float) -> tuple[float, float]:
+    """The 95% Wilson score interval of a share observed over `count` independent trials."""
+    pull = Z_95**2 / count
+    centre = (share + pull / 2) / (1 + pull)
+    half = math.sqrt(share * (1 - share) * pull + pull**2 / 4) / (1 + pull)
+    return max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))

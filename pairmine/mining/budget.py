@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from pairmine.errors import PairmineError
-from pairmine.limits import memory_limit
+from pairmine.runtime.machine import memory_limit
 
 MAX_ROWS = 2**31 - 1
 # Peak bytes, measured: bookkeeping for a row, and a pair on its way through sorting to a table.

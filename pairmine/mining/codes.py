@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pairmine.devices import spans
-from pairmine.files.arrays import Array
-from pairmine.files.shelf import Arrays, Shelf
 from pairmine.mining.screen import CodeScreen, Encoder
 from pairmine.mining.tiles import Job, tile_rows
-from pairmine.progress import track
-from pairmine.runner import Runner
+from pairmine.runtime.checkpoints import Arrays, Checkpoints
+from pairmine.runtime.files.arrays import Array
+from pairmine.runtime.machine import spans
+from pairmine.runtime.progress import track
+from pairmine.runtime.runner import Runner
 from pairmine.store.sorting import stable_order
 
 Part = dict[str, Array]
@@ -32,7 +32,7 @@ def codes_by_cell(
     encoder: Encoder,
     assign: Callable[[np.ndarray], np.ndarray],
     stage: str,
-    home: Shelf | None,
+    home: Checkpoints | None,
 ) -> list[Part]:
     """Parts that hold whole cells, with each code's `rows` and `cells`. They are left at `home`.
 
@@ -60,13 +60,13 @@ def codes_by_cell(
     runner = job.runner if home is None else Runner(job.runner.workers, home)
     tasks = [cuts[part : part + 2] for part in range(len(bounds) - 1)]
     with track("Sorting the index"):
-        return list(runner.shelve(("parts", stage), merge, tasks))
+        return list(runner.map_lazily(("parts", stage), merge, tasks))
 
 
 def _each_span(job: Job, stage: object, encode: Callable[[slice], Arrays]) -> list[Part]:
     rows, parts = len(job.vectors), []
     with track("Compressing rows", rows) as advance:
-        for part in job.runner.shelve(stage, encode, spans(rows, tile_rows(rows))):
+        for part in job.runner.map_lazily(stage, encode, spans(rows, tile_rows(rows))):
             parts.append(part)
             advance(len(part["codes"]))
     return parts

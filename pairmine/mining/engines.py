@@ -4,9 +4,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pairmine.devices import resolve_device
-from pairmine.files.paths import Location
-from pairmine.files.swaps import MANIFEST
 from pairmine.mining import exact, ivf
 from pairmine.mining.audit import EXACT, Recall
 from pairmine.mining.budget import Budget
@@ -20,7 +17,10 @@ from pairmine.mining.screen import PlainScreen
 from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.mining.survey import Survey
 from pairmine.mining.tiles import Job
-from pairmine.runner import Runner
+from pairmine.runtime.commit import MANIFEST
+from pairmine.runtime.files.paths import Location
+from pairmine.runtime.machine import resolve_device
+from pairmine.runtime.runner import Runner
 from pairmine.store import Vectors
 
 FEWEST_INDEXED = 256

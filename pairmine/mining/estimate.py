@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from pairmine.devices import cores
 from pairmine.mining import exact, ivf
 from pairmine.mining.budget import PAIR_BYTES, ROW_BYTES, Estimate
 from pairmine.mining.engines import Miner
@@ -16,7 +15,8 @@ from pairmine.mining.request import Request
 from pairmine.mining.run import miner_for
 from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.mining.streams import stream
-from pairmine.runner import Runner, Workers
+from pairmine.runtime.machine import cores
+from pairmine.runtime.runner import Runner, Workers
 
 TRIAL_ROWS = 30_000
 WORKSPACE_PER_CORE = 60 << 20

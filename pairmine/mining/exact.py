@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pairmine.devices import spans
 from pairmine.mining.audit import design_effect
 from pairmine.mining.blocks import MIXED, Blocks
 from pairmine.mining.budget import Budget
@@ -14,7 +13,8 @@ from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.mining.stages import run_neighbour_tiles, run_tiles
 from pairmine.mining.streams import stream
 from pairmine.mining.tiles import Comparison, Job
-from pairmine.runner import Runner
+from pairmine.runtime.machine import spans
+from pairmine.runtime.runner import Runner
 from pairmine.store.sorting import run_starts
 
 EVERYTHING = -1 - TIE

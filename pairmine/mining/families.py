@@ -13,8 +13,8 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pairmine.devices import map_on_cores, serial_kernels, spans
 from pairmine.mining.streams import stream
+from pairmine.runtime.machine import map_on_cores, serial_kernels, spans
 from pairmine.store import Vectors
 from pairmine.store.sorting import group_by
 

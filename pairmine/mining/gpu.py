@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pairmine.devices import cores
 from pairmine.mining.kernels import Kernels, Product, TooDense
+from pairmine.runtime.machine import cores
 
 # Codes times this are exact in half precision, and their scores stay within its range.
 CODE_SCALE = 2.0**-6

@@ -8,22 +8,22 @@ from typing import cast
 import numpy as np
 import torch
 
-from pairmine.devices import cores
-from pairmine.files.arrays import FileArray
-from pairmine.files.mapping import checksum
-from pairmine.files.paths import Location, children, remove, write_whole
-from pairmine.files.shelf import SUFFIX, Shelf, name_for
-from pairmine.files.swaps import INDEX_FOLDER, MANIFEST
-from pairmine.manifests import manifest_bytes, read_manifest
 from pairmine.mining.codes import Part, codes_by_cell
 from pairmine.mining.kernels import CODE_LIMIT, Kernels
 from pairmine.mining.screen import CodeScreen
 from pairmine.mining.streams import stream
 from pairmine.mining.survey import Survey
 from pairmine.mining.tiles import Job
-from pairmine.outputs import LATER_IN_A_STORE
-from pairmine.progress import track
-from pairmine.runner import Workers
+from pairmine.runtime.checkpoints import SUFFIX, Checkpoints, name_for
+from pairmine.runtime.commit import INDEX_FOLDER, MANIFEST
+from pairmine.runtime.files.arrays import FileArray
+from pairmine.runtime.files.mapping import checksum
+from pairmine.runtime.files.paths import Location, children, remove, write_whole
+from pairmine.runtime.machine import cores
+from pairmine.runtime.manifests import manifest_bytes, read_manifest
+from pairmine.runtime.outputs import LATER_IN_A_STORE
+from pairmine.runtime.progress import track
+from pairmine.runtime.runner import Workers
 from pairmine.store import Store
 from pairmine.store.checking import Digest
 
@@ -52,7 +52,7 @@ class Index:
             codes = encoder.encode(survey.vectors.select(sample))["codes"]
             centroids = _near_ones_together(_k_means(codes, count, job.kernels))
         identity, scale = name_for(encoder.identity, centroids), float(encoder.scale)
-        home = None if folder is None else Shelf(folder)
+        home = None if folder is None else Checkpoints(folder)
         parts = codes_by_cell(job, encoder, _assigner(centroids, job.kernels), identity, home)
         if folder is not None:
             _finish(folder, parts, centroids, {"scale": scale, "identity": identity})
@@ -66,7 +66,7 @@ class Index:
         if "parts" not in manifest:
             raise ValueError("an earlier pairmine wrote it")
         quantizer = (folder / QUANTIZER).read_bytes()
-        parts = list(workers.map(Shelf(folder).get, manifest["parts"]))
+        parts = list(workers.map(Checkpoints(folder).get, manifest["parts"]))
         if not all(parts) or checksum(quantizer) != manifest["quantizer_checksum"]:
             raise ValueError("a checksum has changed")
         centroids = faiss.deserialize_index(np.frombuffer(quantizer, np.uint8)).reconstruct_n()

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from pairmine.devices import spans
 from pairmine.mining import audit, exact
 from pairmine.mining.audit import Recall
 from pairmine.mining.edges import TIE, Edges
@@ -17,6 +16,7 @@ from pairmine.mining.selection import Selection, cross_pairs
 from pairmine.mining.stages import run_neighbour_tiles, run_tiles
 from pairmine.mining.streams import stream
 from pairmine.mining.tiles import Comparison, Job, tile_rows
+from pairmine.runtime.machine import spans
 
 # Sample sizes, as the number of misses that they would hold at exactly the requested recall.
 TUNING_MISSES = 30

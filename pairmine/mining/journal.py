@@ -9,14 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from pairmine.claims import current_claim
-from pairmine.devices import spans
-from pairmine.files.arrays import Array, LazyArray
-from pairmine.files.paths import children
-from pairmine.files.shelf import Shelf, name_for
 from pairmine.mining.budget import Budget
 from pairmine.mining.request import Request
-from pairmine.runner import Runner, Workers
+from pairmine.runtime.checkpoints import Checkpoints, name_for
+from pairmine.runtime.files.arrays import Array, LazyArray
+from pairmine.runtime.files.paths import children
+from pairmine.runtime.machine import spans
+from pairmine.runtime.outputs import current_claim
+from pairmine.runtime.runner import Runner, Workers
 from pairmine.store import Store, Vectors
 from pairmine.store.shards import SHARD_BYTES
 
@@ -37,7 +37,7 @@ def journalled(
             yield Runner(workers)
         else:
             with tempfile.TemporaryDirectory(prefix="pairmine-") as scratch:
-                yield Runner(workers, Shelf(Path(scratch)))
+                yield Runner(workers, Checkpoints(Path(scratch)))
         return
     # Memory, device and cluster are left out, so that a run can move to a larger machine.
     settings = request.selection, request.pull_below, request.engine, request.recall, request.seed
@@ -46,7 +46,7 @@ def journalled(
     if earlier and folder not in earlier:
         notes.append("Started afresh: the interrupted run here had other data or settings.")
         log.warning(notes[-1])
-    runner = Runner(workers, Shelf(folder))
+    runner = Runner(workers, Checkpoints(folder))
     try:
         yield runner
     except KeyboardInterrupt:
@@ -57,13 +57,15 @@ def journalled(
 
 
 def within_reach(store: Store, runner: Runner) -> Vectors:
-    """The store's vectors, copied to the shelf if a cluster's workers could not read them."""
-    shelf, chunks = runner.shelf, store.vectors.chunks
-    if shelf is None or not runner.workers.remote or isinstance(chunks[0], LazyArray):
+    """The store's vectors, copied to the checkpoints if a cluster's workers could not read them."""
+    checkpoints, chunks = runner.checkpoints, store.vectors.chunks
+    if checkpoints is None or not runner.workers.remote or isinstance(chunks[0], LazyArray):
         return store.vectors
     whole, pieces = Vectors(chunks), list[Array]()
-    shelf.folder.mkdir(parents=True, exist_ok=True)
+    checkpoints.folder.mkdir(parents=True, exist_ok=True)
     for span in spans(len(whole), SHARD_BYTES // (whole.width * np.dtype(whole.dtype).itemsize)):
         name = name_for("vectors", span)
-        pieces.append((shelf.get(name) or shelf.put(name, {"rows": whole.raw(span)}))["rows"])
+        pieces.append(
+            (checkpoints.get(name) or checkpoints.put(name, {"rows": whole.raw(span)}))["rows"]
+        )
     return Vectors(pieces, store.rows)

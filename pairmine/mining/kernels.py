@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from pairmine.devices import spans
+from pairmine.runtime.machine import spans
 from pairmine.store import Vectors
 from pairmine.store.sorting import run_starts
 

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pairmine.devices import spans
 from pairmine.errors import Damaged, PairmineError, require_choice
-from pairmine.files.paths import Address, Location, locate
-from pairmine.manifests import read_output, write_manifest
 from pairmine.mining.audit import Recall
 from pairmine.mining.edges import Edges
 from pairmine.mining.selection import Selection
-from pairmine.outputs import staged
+from pairmine.runtime.files.paths import Address, Location, locate
+from pairmine.runtime.machine import spans
+from pairmine.runtime.manifests import read_output, write_manifest
+from pairmine.runtime.outputs import staged
 from pairmine.store import Store
 
 PART_PAIRS = 1 << 24

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pairmine.devices import spans
-from pairmine.files.shelf import Arrays
 from pairmine.mining.blocks import MIXED, Blocks
 from pairmine.mining.edges import Edges
 from pairmine.mining.index import Index
 from pairmine.mining.kernels import Kernels
 from pairmine.mining.streams import stream
 from pairmine.mining.tiles import Comparison, Job
-from pairmine.runner import Runner
+from pairmine.runtime.checkpoints import Arrays
+from pairmine.runtime.machine import spans
+from pairmine.runtime.runner import Runner
 from pairmine.store.sorting import group_by, run_starts
 
 # Weights of: row to block, row to anchor, anchor to block, the row's leftover, the block's spread.

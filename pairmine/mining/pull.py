@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pairmine.devices import spans
-from pairmine.files.shelf import Arrays
 from pairmine.mining.edges import Edges
 from pairmine.mining.kernels import scattered_cosines
-from pairmine.progress import track
-from pairmine.runner import Runner
+from pairmine.runtime.checkpoints import Arrays
+from pairmine.runtime.machine import spans
+from pairmine.runtime.progress import track
+from pairmine.runtime.runner import Runner
 from pairmine.store import Vectors
 from pairmine.store.sorting import group_by
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from pairmine.devices import DEVICES
 from pairmine.errors import PairmineError, require_choice, require_options
-from pairmine.files.paths import is_paths, locate, locate_all
 from pairmine.mining.budget import Budget
 from pairmine.mining.selection import Selection, checked_cosine
+from pairmine.runtime.files.paths import is_paths, locate, locate_all
+from pairmine.runtime.machine import DEVICES
 from pairmine.store import Store, as_store
 
 ENGINES = ("auto", "exact", "faiss")

@@ -4,7 +4,6 @@ from dataclasses import asdict
 
 import numpy as np
 
-from pairmine.devices import serial_kernels
 from pairmine.mining import exact
 from pairmine.mining.edges import Edges
 from pairmine.mining.engines import Miner
@@ -14,7 +13,8 @@ from pairmine.mining.pairs import Pairs, to_table
 from pairmine.mining.pull import CANDIDATES, default_pull_below, sample_pull
 from pairmine.mining.request import Request
 from pairmine.mining.selection import cross_pairs, nothing_selected
-from pairmine.runner import Runner, Workers
+from pairmine.runtime.machine import serial_kernels
+from pairmine.runtime.runner import Runner, Workers
 from pairmine.store import Store
 from pairmine.store.accounting import account
 

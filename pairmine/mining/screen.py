@@ -16,10 +16,10 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from pairmine.files.arrays import Array
-from pairmine.files.shelf import Arrays
 from pairmine.mining.edges import TIE
 from pairmine.mining.kernels import CODE_LIMIT
+from pairmine.runtime.checkpoints import Arrays
+from pairmine.runtime.files.arrays import Array
 from pairmine.store import Vectors
 from pairmine.store.stack import Stack
 

@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pairmine.devices import spans
-from pairmine.files.shelf import Arrays
 from pairmine.mining import tiles
 from pairmine.mining.edges import Edges
 from pairmine.mining.tiles import Collector, Comparison, Job
-from pairmine.progress import track
+from pairmine.runtime.checkpoints import Arrays
+from pairmine.runtime.machine import spans
+from pairmine.runtime.progress import track
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from pairmine.mining.budget import Budget
 from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.kernels import Kernels, Product, cosines
 from pairmine.mining.screen import Screen
-from pairmine.runner import Runner
+from pairmine.runtime.runner import Runner
 from pairmine.store import Vectors
 
 RESCORE_AFTER = 1 << 15

@@ -1,16 +1,15 @@
 """Passing rows through a fitted model. Nothing here needs scikit-learn, which is slow to load."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from pairmine.errors import PairmineError
-from pairmine.files.paths import PathLike
-from pairmine.progress import track
 from pairmine.projection.model import Model
-from pairmine.projection.rowwise import collect
+from pairmine.runtime.files.paths import PathLike
+from pairmine.runtime.progress import track
 from pairmine.store import Store, Vectors
 from pairmine.store.spaces import differences
 
@@ -68,3 +67,17 @@ def stream(vectors: Vectors, function: Callable[[torch.Tensor], R]) -> Iterator[
 def apply(vectors: Vectors, function: Callable[[torch.Tensor], torch.Tensor]) -> np.ndarray:
     """`function(rows)` for all the rows, with one result for each."""
     return collect(stream(vectors, function), len(vectors)).numpy()
+
+
+def map_rows(vectors: Vectors, function: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    """`function(unit rows)` for all the rows, in batches, with one result for each."""
+    return collect(vectors.map(lambda span, unit: (span, function(unit))), len(vectors))
+
+
+def collect(batches: Iterable[tuple[slice, torch.Tensor]], rows: int) -> torch.Tensor:
+    # Filled as it goes: kept batches would pin the heap between them, as much as a full copy.
+    for span, part in batches:
+        if span.start == 0:
+            results = part.new_empty((rows, *part.shape[1:]))
+        results.numpy()[span] = part.numpy()  # torch would start threads against the workers'
+    return results

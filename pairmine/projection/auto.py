@@ -9,7 +9,6 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from pairmine.devices import resolve_device
 from pairmine.mining.edges import Edges
 from pairmine.mining.kernels import scattered_cosines
 from pairmine.projection.classifier import Classifier
@@ -20,6 +19,7 @@ from pairmine.projection.problem import Candidate, Problem
 from pairmine.projection.sample import MOST_ROWS, Sample, draw_sample
 from pairmine.projection.shortcuts import Evidence, find_shortcuts
 from pairmine.projection.trainer import Training, project, train_map
+from pairmine.runtime.machine import resolve_device
 from pairmine.store.sorting import group_by
 
 # The head's C is this over the variance of its input, so that it suits any encoder.

@@ -13,7 +13,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pairmine.errors import PairmineError, require_choice
-from pairmine.files.paths import Address, PathLike, is_paths
 from pairmine.mining import Pairs
 from pairmine.mining.request import training_rows
 from pairmine.projection import applying
@@ -23,6 +22,7 @@ from pairmine.projection.fitting import METHODS, fit_model
 from pairmine.projection.model import Model
 from pairmine.projection.problem import Settings
 from pairmine.projection.validation import Validation
+from pairmine.runtime.files.paths import Address, PathLike, is_paths
 from pairmine.store import Store, Vectors, as_store, is_table
 from pairmine.store.arrays import to_column, to_numpy
 from pairmine.store.columns import Columns

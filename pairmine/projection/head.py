@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from pairmine.devices import serial_kernels
-from pairmine.progress import track
 from pairmine.projection.features import Scaling, features
 from pairmine.projection.logistic import Head, affordable_steps, discriminant, solve_head
+from pairmine.runtime.machine import serial_kernels
+from pairmine.runtime.progress import track
 from pairmine.store import Vectors
 
 # The head holds at most this many float32 values of its training rows (512 MB).

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from pairmine.projection.rowwise import class_sums
+from pairmine.projection.groupby import class_sums
 
 LOGITS_AT_ONCE = 1 << 20
 MAX_ITERATIONS = 300

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from pairmine.projection.rowwise import class_sums
+from pairmine.projection.groupby import class_sums
 
 ROUNDS = 24
 FOLDS = 5

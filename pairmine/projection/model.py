@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from pairmine.errors import Damaged
-from pairmine.files.paths import PathLike
-from pairmine.manifests import read_output, write_manifest
-from pairmine.outputs import staged
 from pairmine.projection.classifier import Classifier
 from pairmine.projection.logistic import Head
 from pairmine.projection.seen import Overlap, overlap
 from pairmine.projection.space import Space
+from pairmine.runtime.files.paths import PathLike
+from pairmine.runtime.manifests import read_output, write_manifest
+from pairmine.runtime.outputs import staged
 from pairmine.store import Store
 
 TABLES = ("label_errors", "conflicts")

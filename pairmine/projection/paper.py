@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from pairmine.devices import resolve_device
 from pairmine.mining.edges import Edges
 from pairmine.projection.classifier import Classifier
 from pairmine.projection.head import balanced, fit_head
 from pairmine.projection.problem import Candidate, Problem
 from pairmine.projection.trainer import Training, train_map
+from pairmine.runtime.machine import resolve_device
 
 # How far the margins lie from the thresholds: the share of the way to cosine 0 for push pairs and
 # to 1 for pull pairs. They are relative because each encoder has its own range of cosines.

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pairmine.devices import resolve_device
 from pairmine.projection.classifier import Classifier
 from pairmine.projection.features import features
 from pairmine.projection.head import balanced, fit_head, sample
 from pairmine.projection.logistic import MANY_CLASSES
+from pairmine.runtime.machine import resolve_device
 from pairmine.store import Store, Vectors
 
 PLAIN_C = 100.0

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from pairmine.projection.applying import map_rows
+from pairmine.projection.groupby import turns_in_class
 from pairmine.projection.problem import Problem
-from pairmine.projection.rowwise import map_rows, turns_in_class
 
 MOST_ROWS = 1 << 17
 MOST_CLASSES = 32

@@ -12,8 +12,8 @@ import torch
 from torch.nn.functional import normalize
 
 from pairmine.errors import PairmineError
+from pairmine.projection.groupby import class_sums
 from pairmine.projection.head import balanced, sample
-from pairmine.projection.rowwise import class_sums
 from pairmine.store import Store, Vectors
 
 SUMMARY_ROWS, CHECKED_ROWS = 4096, 1024

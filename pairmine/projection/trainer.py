@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from pairmine.mining.edges import Edges
-from pairmine.progress import track
 from pairmine.projection.adam import Adam
+from pairmine.runtime.progress import track
 from pairmine.store import Vectors
 
 # A W that differs from the identity by at most this rank is applied through its factors.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from pairmine.errors import PairmineError, listing
-from pairmine.files.paths import locate
 from pairmine.projection.applying import apply
 from pairmine.projection.classifier import Classifier
-from pairmine.projection.rowwise import joint_groups
+from pairmine.projection.groupby import joint_groups
+from pairmine.runtime.files.paths import locate
 from pairmine.store import Store, as_store
 from pairmine.store.groups import attribute_columns
 from pairmine.store.store import encode

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.mining.edges import Edges
-from pairmine.projection.rowwise import turns_in_class
+from pairmine.projection.groupby import turns_in_class
 from pairmine.store import Store
 
 

@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from pairmine.claims import reserved
 from pairmine.errors import PairmineError, listing
-from pairmine.files.arrays import FileArray
-from pairmine.files.paths import Location, children, deliver, remove
-from pairmine.files.swaps import INDEX_FOLDER, MANIFEST
-from pairmine.manifests import kind_of, manifest_bytes
-from pairmine.outputs import SHARD
+from pairmine.runtime.commit import INDEX_FOLDER, MANIFEST
+from pairmine.runtime.files.arrays import FileArray
+from pairmine.runtime.files.paths import Location, children, deliver, remove
+from pairmine.runtime.manifests import kind_of, manifest_bytes
+from pairmine.runtime.outputs import SHARD, lock_path
 from pairmine.store.batches import Batch
 from pairmine.store.checking import DIGEST_BLOCK, Digest
 from pairmine.store.columns import stack_tables
@@ -28,7 +27,7 @@ def append_store(
     batches: Iterable[Batch], path: Location, encoder: dict[str, Any] | None, marks: list[str]
 ) -> None:
     """Add checked batches of the store's width. `marks` is filled by `marked` as they are read."""
-    with reserved(path) as claim, claim.scratch() as scratch:
+    with lock_path(path) as claim, claim.scratch() as scratch:
         old = Sharded.open(path)
         for file in children(path):
             if re.fullmatch(SHARD, file.name) and file.name not in old.manifest["contents"]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import PairmineError, listing
-from pairmine.files.paths import Address, is_paths
+from pairmine.runtime.files.paths import Address, is_paths
 from pairmine.store import sources
 from pairmine.store.batches import Batch, columns_of
 from pairmine.store.checking import Checker

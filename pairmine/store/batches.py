@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import PairmineError, listing
-from pairmine.files.mapping import drop_pages
+from pairmine.runtime.files.mapping import drop_pages
 
 MAX_WIDTH = 16_384
 PIECE_BYTES = 4 << 20

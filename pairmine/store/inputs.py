@@ -8,10 +8,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from pairmine.files.mapping import local_copy
-from pairmine.files.paths import Address, Location, locate, locate_all
-from pairmine.files.swaps import whole_version
-from pairmine.manifests import kind_of
+from pairmine.runtime.commit import whole_version
+from pairmine.runtime.files.mapping import local_copy
+from pairmine.runtime.files.paths import Address, Location, locate, locate_all
+from pairmine.runtime.manifests import kind_of
 from pairmine.store import readers
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns, match_column

@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import Damaged, PairmineError
-from pairmine.files.arrays import FileArray, JoinedArray, LazyArray
-from pairmine.files.mapping import checksum, drop_pages, map_file
-from pairmine.files.paths import Location, at_once, open_file
-from pairmine.manifests import read_manifest, read_steadily
-from pairmine.progress import track
+from pairmine.runtime.files.arrays import FileArray, JoinedArray, LazyArray
+from pairmine.runtime.files.mapping import checksum, drop_pages, map_file
+from pairmine.runtime.files.paths import Location, at_once, open_file
+from pairmine.runtime.manifests import read_manifest, read_steadily
+from pairmine.runtime.progress import track
 from pairmine.store.batches import Batch
 from pairmine.store.checking import LEFT_OUT, Digest
 from pairmine.store.columns import Columns

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import PairmineError
-from pairmine.files.mapping import checksum, map_file
-from pairmine.files.paths import Address
-from pairmine.manifests import write_manifest
-from pairmine.outputs import staged
+from pairmine.runtime.files.mapping import checksum, map_file
+from pairmine.runtime.files.paths import Address
+from pairmine.runtime.manifests import write_manifest
+from pairmine.runtime.outputs import staged
 from pairmine.store.batches import Batch
 from pairmine.store.checking import Digest
 from pairmine.store.columns import stack_tables

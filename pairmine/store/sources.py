@@ -5,12 +5,11 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from pairmine.claims import reserved
 from pairmine.errors import PairmineError
-from pairmine.files.paths import Address, Location, locate
-from pairmine.manifests import kind_of, read_manifest
-from pairmine.outputs import check_inputs
-from pairmine.progress import track
+from pairmine.runtime.files.paths import Address, Location, locate
+from pairmine.runtime.manifests import kind_of, read_manifest
+from pairmine.runtime.outputs import check_inputs, lock_path
+from pairmine.runtime.progress import track
 from pairmine.store.appending import append_store, marked
 from pairmine.store.batches import Batch, streamed
 from pairmine.store.checking import Checker
@@ -79,7 +78,7 @@ def import_data(
         raise PairmineError("--append keeps the store and --overwrite replaces it. Choose one.")
     columns = Columns(embedding_column, label_column, id_column, split_column, encoding)
     target = locate(output)
-    with reserved(target):
+    with lock_path(target):
         earlier = open(target) if append and kind_of(target) else None
         unsplit = "train" if earlier and "split" not in earlier.column_names else None
         with find_inputs(data, labels, joining=append, implied=unsplit) as found:

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from pairmine.files.arrays import Array, LazyArray
-from pairmine.files.paths import at_once
+from pairmine.runtime.files.arrays import Array, LazyArray
+from pairmine.runtime.files.paths import at_once
 from pairmine.store.sorting import group_by
 
 

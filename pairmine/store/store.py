@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairmine.errors import PairmineError, listing
-from pairmine.files.paths import Location
+from pairmine.runtime.files.paths import Location
 from pairmine.store.checking import Digest
 from pairmine.store.columns import is_text, require_column
 from pairmine.store.splits import matching

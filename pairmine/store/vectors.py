@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from pairmine.devices import map_on_cores, spans
+from pairmine.runtime.machine import map_on_cores, spans
 from pairmine.store.stack import Stack
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from pairmine.cli.shell import app
 from pairmine.encode.encoder import Encoder
 from pairmine.encode.towers import Towers
 from pairmine.errors import PairmineError
-from pairmine.eval.methods import METHODS
-from pairmine.eval.methods.base import Method
+from pairmine.eval.baselines import METHODS
+from pairmine.eval.baselines.base import Method
 from pairmine.eval.prompt_set import load_prompt_set, shipped_sets
 
 WIDTH = 12
@@ -53,9 +53,9 @@ def data(tmp_path):
 
 
 def test_every_method_runs_under_each_of_its_rules(data, monkeypatch):
-    monkeypatch.setattr("pairmine.eval.methods.fairerclip.FEATURES", 64)
-    monkeypatch.setattr("pairmine.eval.methods.autoencoder.STEPS", 5)
-    monkeypatch.setattr("pairmine.eval.methods.prism.ITEMS", 12)
+    monkeypatch.setattr("pairmine.eval.baselines.fairerclip.FEATURES", 64)
+    monkeypatch.setattr("pairmine.eval.baselines.autoencoder.STEPS", 5)
+    monkeypatch.setattr("pairmine.eval.baselines.prism.ITEMS", 12)
     monkeypatch.setattr(Method, "settings", lambda self, whole=Method.settings: whole(self)[:2])
     result = pairmine.compare(data, groups="place", prompts="waterbirds", encoder=toy(), steps=5)
     entries = {(entry.method, entry.rule): entry for entry in result.entries}

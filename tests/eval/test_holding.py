@@ -4,7 +4,7 @@ import pytest
 
 import pairmine
 from pairmine import PairmineError
-from pairmine.eval.holding import held_rows, hold_out
+from pairmine.eval.holdout import held_rows, hold_out
 
 
 def table(X, y, **columns):
@@ -28,7 +28,7 @@ def test_random_labels_score_by_chance(jitter, column):
 
 
 def test_tuning_holds_out_whole_families():
-    from pairmine.eval.rows import Rows
+    from pairmine.eval.baselines.rows import Rows
 
     store = pairmine.as_store(memorable(0.1))
     sides = Rows(store, store.classes, store.labels, {}).hold_out(0.2, 0, store.labels)

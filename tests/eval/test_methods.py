@@ -12,11 +12,11 @@ from torch.nn.functional import cosine_similarity, normalize, one_hot
 from pairmine.encode.encoder import Encoder
 from pairmine.encode.towers import Towers
 from pairmine.errors import PairmineError
-from pairmine.eval.methods import METHODS, afr, autoencoder, fairerclip
-from pairmine.eval.methods.base import Task, balanced_head
-from pairmine.eval.methods.texts import Texts
+from pairmine.eval.baselines import METHODS, afr, autoencoder, fairerclip
+from pairmine.eval.baselines.base import Task, balanced_head
+from pairmine.eval.baselines.rows import Rows
+from pairmine.eval.baselines.texts import Texts
 from pairmine.eval.prompt_set import PromptSet
-from pairmine.eval.rows import Rows
 from pairmine.store import as_store
 
 # A text's embedding is the sum of its words'. Axis 0 is the class, and axis 1 the shortcut.

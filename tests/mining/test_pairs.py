@@ -8,7 +8,7 @@ from planted import clustered, cosine_matrix, pair_set, true_pairs
 
 from pairmine import PairmineError, Pairs, as_store, mine_pairs
 from pairmine.mining.pull import sample_pull
-from pairmine.runner import Runner
+from pairmine.runtime.runner import Runner
 from pairmine.store import Vectors
 
 X, y = clustered(400, classes=3)

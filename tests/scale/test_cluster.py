@@ -165,8 +165,8 @@ def test_mistakes_get_one_message(cluster, data):
 
 
 def test_a_workers_threads_share_one_encoder(monkeypatch):
-    from pairmine.cluster import worker
     from pairmine.encode import pipeline
+    from pairmine.runtime.cluster import worker
 
     def slowly(make):
         return lambda *_: time.sleep(0.05) or make()

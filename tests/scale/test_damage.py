@@ -11,7 +11,7 @@ from planted import clustered
 
 import pairmine
 from pairmine import PairmineError, Pairs, mine_pairs
-from pairmine.files import swaps
+from pairmine.runtime import commit
 from pairmine.store import shards
 
 RELEASED = Path(__file__).parent / "format-1"
@@ -97,7 +97,7 @@ def test_what_the_first_release_wrote_opens_whole():
 @pytest.mark.parametrize("exchange", [True, False])
 def test_racing_writers_and_a_reader_meet_only_whole_outputs(exchange, monkeypatch):
     if not exchange:
-        monkeypatch.setattr(swaps, "_exchange", lambda *_: False)
+        monkeypatch.setattr(commit, "_exchange", lambda *_: False)
     versions = [mine_pairs(*clustered(200), push_pairs=count) for count in (10, 20)]
     versions[0].save("out")
     written, refused = [], []

@@ -9,15 +9,15 @@ from planted import clustered, pair_set, true_pairs
 
 import pairmine
 from pairmine import mine_pairs
-from pairmine.files.arrays import FileArray
-from pairmine.files.shelf import Shelf
 from pairmine.mining import codes, index, ivf, tiles
+from pairmine.runtime.checkpoints import Checkpoints
+from pairmine.runtime.files.arrays import FileArray
 
 
 @contextmanager
 def interrupted(after):
     """Ctrl-C, once this many tiles have been recorded."""
-    real, calls = Shelf.put, count()
+    real, calls = Checkpoints.put, count()
 
     def put(*args):
         if next(calls) >= after:
@@ -25,7 +25,7 @@ def interrupted(after):
         return real(*args)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Shelf, "put", put)
+        patch.setattr(Checkpoints, "put", put)
         yield
 
 

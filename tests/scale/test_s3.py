@@ -16,12 +16,13 @@ from typer.testing import CliRunner
 import pairmine
 from pairmine import PairmineError, Pairs, mine_pairs
 from pairmine.cli import app
-from pairmine.files import locks, mapping, paths
-from pairmine.files.downloads import Downloads
-from pairmine.files.paths import entries, locate
-from pairmine.files.s3 import S3Path
-from pairmine.files.shelf import Shelf
-from pairmine.outputs import FileKind, staged
+from pairmine.runtime import locks
+from pairmine.runtime.checkpoints import Checkpoints
+from pairmine.runtime.files import mapping, paths
+from pairmine.runtime.files.downloads import Downloads
+from pairmine.runtime.files.paths import entries, locate
+from pairmine.runtime.files.s3 import S3Path
+from pairmine.runtime.outputs import FileKind, staged
 
 
 def call(line):
@@ -76,7 +77,7 @@ def test_an_altered_shard_is_named(s3, data):
 
 
 def test_mining_resumes(s3, data, monkeypatch):
-    real, calls = Shelf.put, count()
+    real, calls = Checkpoints.put, count()
 
     def put(*args):
         if next(calls) >= 5:
@@ -84,7 +85,7 @@ def test_mining_resumes(s3, data, monkeypatch):
         return real(*args)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="down"):
-        patch.setattr(Shelf, "put", put)
+        patch.setattr(Checkpoints, "put", put)
         mine_pairs(*data, output=f"{s3}/out")
     assert "reused its 5 tiles" in str(mine_pairs(*data, output=f"{s3}/out"))
     assert Pairs.load(f"{s3}/out").push.equals(mine_pairs(*data).push)
@@ -229,7 +230,7 @@ def test_a_writer_that_lost_its_lease_leaves_the_winners_output(s3, stalled, mon
 
 @pytest.fixture
 def large_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("pairmine.files.s3.PART_BYTES", 5 << 20)
+    monkeypatch.setattr("pairmine.runtime.files.s3.PART_BYTES", 5 << 20)
     (tmp_path / "large").write_bytes(np.random.default_rng(0).bytes(11 << 20))
     return tmp_path / "large"
 
@@ -242,7 +243,7 @@ def test_a_large_file_is_committed_in_parts(s3, large_file):
 
 
 def test_a_transfer_ends_unseen_if_the_lease_is_lost_meanwhile(s3, large_file, monkeypatch):
-    monkeypatch.setattr("pairmine.files.s3.CONFIRM_SECONDS", 0)
+    monkeypatch.setattr("pairmine.runtime.files.s3.CONFIRM_SECONDS", 0)
     source, target = locate(f"{s3}/source"), locate(f"{s3}/target")
     source.upload(large_file)
     for transfer in (partial(source.copy, target), partial(target.upload, large_file)):

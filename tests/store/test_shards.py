@@ -11,10 +11,10 @@ import pytest
 
 import pairmine
 from pairmine import PairmineError
-from pairmine.files.locks import locked
-from pairmine.manifests import write_manifest
 from pairmine.mining.index import index_folder
-from pairmine.outputs import staged
+from pairmine.runtime.locks import locked
+from pairmine.runtime.manifests import write_manifest
+from pairmine.runtime.outputs import staged
 from pairmine.store import batches, gathering, shards
 from pairmine.store.batches import Batch
 from pairmine.store.checking import DIGEST_BLOCK

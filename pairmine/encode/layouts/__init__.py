@@ -18,8 +18,8 @@ from pairmine.encode.layouts.tables import (
 )
 from pairmine.encode.layouts.tars import TAR_SUFFIXES, list_tars
 from pairmine.errors import PairmineError, require_choice
-from pairmine.files.paths import PathLike
-from pairmine.manifests import kind_of
+from pairmine.runtime.files.paths import PathLike
+from pairmine.runtime.manifests import kind_of
 from pairmine.store.columns import assign_roles, stack_tables
 from pairmine.store.gathering import tidy_roles
 from pairmine.store.ids import require_unique

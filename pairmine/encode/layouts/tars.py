@@ -17,7 +17,7 @@ from pairmine.encode.layouts.folders import image_splits
 from pairmine.encode.layouts.listing import Listing, fields_of, is_hidden, table_of
 from pairmine.encode.layouts.tables import TableColumns
 from pairmine.errors import PairmineError, listing
-from pairmine.progress import track
+from pairmine.runtime.progress import track
 from pairmine.store.columns import assign_roles
 from pairmine.store.suffixes import IMAGE_SUFFIXES
 from pairmine.store.tables import reading

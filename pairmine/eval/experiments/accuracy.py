@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pairmine.eval.baselines.paper_map import Mined
+from pairmine.eval.baselines.table import Table
 from pairmine.eval.experiments.study import Study
-from pairmine.eval.paper_map import Mined
-from pairmine.eval.table import Table
 from pairmine.mining.edges import Edges
 from pairmine.mining.pull import same_class_cosines
 from pairmine.projection.paper import DEFAULT_REACH

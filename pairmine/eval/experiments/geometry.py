@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from scipy.stats import mannwhitneyu
 
+from pairmine.eval.baselines.rows import Rows
+from pairmine.eval.baselines.table import Spread, Table
 from pairmine.eval.experiments.study import Study
-from pairmine.eval.rows import Rows
-from pairmine.eval.table import Spread, Table
 from pairmine.projection.trainer import project
 
 MOST_ROWS = 2000

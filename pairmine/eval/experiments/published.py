@@ -8,13 +8,13 @@ from pairmine.encode import embed
 from pairmine.encode.encoder import load_encoder
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import require_choice
-from pairmine.eval.comparison import embed_prompt_set, named_methods, run_methods
-from pairmine.eval.comparison_report import headline
-from pairmine.eval.methods.base import Task
-from pairmine.eval.rows import split_rows
-from pairmine.eval.table import Spread, Table
-from pairmine.files.paths import PathLike
+from pairmine.eval.baselines.base import Task
+from pairmine.eval.baselines.compare import embed_prompt_set, named_methods, run_methods
+from pairmine.eval.baselines.comparison import headline
+from pairmine.eval.baselines.rows import split_rows
+from pairmine.eval.baselines.table import Spread, Table
 from pairmine.mining.selection import checked_count
+from pairmine.runtime.files.paths import PathLike
 
 # Worst-group accuracy in arXiv 2610.29688, with CLIP ViT-L/14: the plain head, the method with a
 # linear head, and the method with the cosine rule.

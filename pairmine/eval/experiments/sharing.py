@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from pairmine.eval.baselines.paper_map import Mined
+from pairmine.eval.baselines.table import Spread, Table
 from pairmine.eval.experiments.study import Study
-from pairmine.eval.paper_map import Mined
-from pairmine.eval.table import Spread, Table
 from pairmine.mining.selection import cross_pairs
-from pairmine.projection.rowwise import joint_groups
+from pairmine.projection.groupby import joint_groups
 
 # The second is about what the paper selects on UrbanCars.
 SHARES = (0.00001, 0.00006, 0.001, 0.01, 0.1)

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from pairmine.errors import PairmineError
-from pairmine.eval.methods.base import balanced_head
-from pairmine.eval.paper_map import Mined, schedule_note
-from pairmine.eval.rows import Rows, split_rows
-from pairmine.eval.table import Spread
+from pairmine.eval.baselines.base import balanced_head
+from pairmine.eval.baselines.paper_map import Mined, schedule_note
+from pairmine.eval.baselines.rows import Rows, split_rows
+from pairmine.eval.baselines.table import Spread
 from pairmine.mining.selection import checked_count
 from pairmine.projection.paper import DEFAULT_REACH
 from pairmine.projection.plain import PLAIN_C

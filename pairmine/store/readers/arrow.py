@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairmine.errors import PairmineError
-from pairmine.files.mapping import map_file
+from pairmine.runtime.files.mapping import map_file
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
 from pairmine.store.readers.source import renamed

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pairmine.errors import PairmineError
-from pairmine.files.mapping import drop_pages, map_file
+from pairmine.runtime.files.mapping import drop_pages, map_file
 from pairmine.store.batches import MAX_WIDTH, RESIDENT_BYTES, Batch
 from pairmine.store.columns import Columns
 from pairmine.store.readers.matrices import Array, from_matrix, view

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from pairmine.errors import PairmineError, listing
-from pairmine.manifests import kind_of, read_manifest
+from pairmine.runtime.manifests import kind_of, read_manifest
 from pairmine.store.readers.companions import with_companions
 from pairmine.store.readers.formats import find_reader
 from pairmine.store.readers.lakes import lake_sources

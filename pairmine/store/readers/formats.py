@@ -6,7 +6,7 @@ from mimetypes import guess_type
 from pathlib import Path
 
 from pairmine.errors import PairmineError
-from pairmine.manifests import kind_of
+from pairmine.runtime.manifests import kind_of
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
 from pairmine.store.readers import arrow, binary, clip_retrieval, numpy, tensors, text

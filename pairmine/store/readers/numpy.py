@@ -8,7 +8,7 @@ from zipfile import ZipFile
 from numpy.lib import format as npy
 
 from pairmine.errors import PairmineError
-from pairmine.files.mapping import map_file
+from pairmine.runtime.files.mapping import map_file
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
 from pairmine.store.readers.matrices import Array, from_matrix, from_named, view

@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from pairmine.errors import PairmineError
-from pairmine.files.mapping import map_file
+from pairmine.runtime.files.mapping import map_file
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
 from pairmine.store.readers.matrices import BFLOAT16, Array, from_named

@@ -1,0 +1,1 @@
+"""What the job stands on: the machine, files, locks, atomic outputs, checkpoints and Ray."""
