@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import copy
-from itertools import chain, islice, tee
+from itertools import chain, dropwhile, islice, tee
 
 from pairmine.errors import PairmineError, listing
 from pairmine.store.suffixes import IMAGE_SUFFIXES
@@ -42,7 +42,12 @@ def under_header(rows: Iterator[Row], titles: bool, row_names: bool = False) -> 
 
     Columns without a header are numbered from 0. A lone column's first cell is always its name.
     """
-    start, header = next((row for row in rows if not titles or any(row[1][1:])), (0, []))
+    top = list(islice(rows, SAMPLE_ROWS))
+    rows = chain(top, rows)
+    start, header = next((row for row in top if titles and any(row[1][1:])), (0, []))
+    if not header and top:  # a lone column, though each line may end in a separator
+        start, header = top[0][0], top[0][1][:1] if titles else top[0][1]
+    rows = dropwhile(lambda row: row[0] <= start, rows)
     if not header:
         raise PairmineError("it is empty. Check the path.")
     if "\0" in header[0]:

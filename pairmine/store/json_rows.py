@@ -44,7 +44,7 @@ def _rows_of(document: Any) -> Iterable[Row]:
     if not isinstance(document, dict):
         raise PairmineError("it holds one value, not a table. Save a list of objects.")
     values, has_roles = document.values(), bool(ROLE_KEYS & set(map(str.lower, document)))
-    if {"columns", "data"} <= document.keys():  # pandas, orient="split"
+    if all(isinstance(document.get(key), list) for key in ("columns", "data")):  # pandas
         return (dict(zip(map(str, document["columns"]), r, strict=True)) for r in document["data"])
     if values and all(isinstance(value, dict) for value in values):
         inner = dict.fromkeys(key for value in values for key in value)

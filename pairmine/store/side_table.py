@@ -124,8 +124,8 @@ def _new_columns(
         own = match_column(ours.column_names, name)
         if own is None:
             new[name] = column
-        elif INDEX.match(name) and by_name:
-            continue
+        elif by_name and (INDEX.match(name) or name.casefold() == "id"):
+            continue  # the names have outranked these numbers
         elif is_row_number(own, ours[own]) and is_row_number(name, column):
             continue  # each file counts for itself, from 0 or 1
         elif not pa.types.is_nested(column.type) and all(key.theirs != name for key in keys):

@@ -25,6 +25,11 @@ PIECE_ROWS = 1024
 def read_table(path: Path, encoding: str | None = None) -> pa.Table:
     """A whole table. Cells stay as typed, so `007` is text, unless `typed` finds integers."""
     suffix = suffix_of(path)
+    if suffix in (".feather", ".orc"):
+        from pyarrow import feather, orc
+
+        with reading(path):
+            return (orc if suffix == ".orc" else feather).read_table(path)
     if suffix not in TABLE_SUFFIXES:
         raise PairmineError(f"{path} is not a table. Save it as {' '.join(TABLE_SUFFIXES)}.")
     with reading(path):

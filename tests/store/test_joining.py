@@ -38,6 +38,8 @@ def labels(data="a.parquet", **options):
         ({"path": "/data/{0}/{1}.jpg"}, {"name": "{0}/{1}.jpg"}),
         ({"path": "train/{}.jpg"}, {"id": int}),
         ({"id": "a{}.png"}, {"id": "a{}"}),
+        ({"path": "000{}.jpg"}, {"id": int}),
+        ({"name": "img{}"}, {"file": "IMG{}.JPG"}),
         ({"image_id": int}, {"ImageId": int}),
         ({"id": int, "path": "{}.jpg"}, {"file": "{}.jpg"}),
         ({"url": "caf\xe9 {}"}, {"source": "cafe\u0301 {}"}),
@@ -55,6 +57,7 @@ def test_by_the_names_that_both_sides_hold(X, y, ours, theirs, monkeypatch):
     [
         ({"path": named("a{}.jpg")}, {"file": named("b{}.jpg")}, "name others"),
         ({"path": named("test/{}.jpg")}, {"file": named("train/{}.jpg")}, "name others"),
+        ({"sample": named(int)}, {"nr": named(int)}, "same numbers in another order"),
         ({"path": named("{}.jpg")}, {"file": named("{}.jpg")[:6] * 2}, "several rows"),
         (
             {"path": named("{0}/{1}.jpg")},
@@ -72,6 +75,15 @@ def test_names_that_do_not_pair_up_are_refused(X, y, ours, theirs, cause):
     save(X, y, ours, theirs)
     with pytest.raises(PairmineError, match=cause):
         labels()
+
+
+def test_names_as_bytes_outrank_ids_that_only_count_the_rows(X, y):
+    files = np.array(named("{}.jpg"))
+    ours = {"id": range(12), "path": [name.encode() for name in files], "embedding": list(X)}
+    pd.DataFrame(ours).to_parquet("a.parquet")
+    theirs = {"id": range(12), "file": files[SHUFFLE], "label": np.array(y)[SHUFFLE]}
+    pd.DataFrame(theirs).to_csv("l.csv", index=False)
+    assert labels() == y
 
 
 def test_a_shuffled_index_beside_row_numbers_is_ambiguous(X, y):

@@ -96,6 +96,12 @@ def test_a_lone_column_of_labels_with_or_without_a_header(X, y, name, header):
         check("a.npy", X, labels, labels=name)
 
 
+def test_a_lone_column_whose_lines_end_in_a_separator(X, y):
+    np.save("a.npy", X)
+    write("l.csv", ",\n".join([*y, ""]))
+    check("a.npy", X, y, labels="l.csv")
+
+
 @pytest.mark.parametrize("first", ["label", "species"])
 def test_a_header_does_not_stand_in_for_a_missing_label(X, y, first):
     np.save("a.npy", X)
@@ -113,6 +119,7 @@ LABEL_TABLES = [
     ("l.csv", lambda f, path: f.to_csv(path, index=False, header=False)),
     ("l.csv", lambda f, path: f.to_csv(path, quoting=csv.QUOTE_ALL)),
     ("l.txt", lambda f, path: f.to_csv(path, sep=" ", index=False, header=False)),
+    ("l.feather", lambda f, path: f.reset_index(drop=True).to_feather(path)),
     ("l.xlsx", lambda f, path: f.to_excel(path, startrow=2, startcol=1, index=False)),
     *(
         ("l.json", lambda f, path, orient=orient: f.to_json(path, orient=orient))
