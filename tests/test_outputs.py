@@ -111,7 +111,7 @@ def test_an_output_never_replaces_its_input():
     Path("link").symlink_to("out")
     for source in ("out", "out/parts/a", "link", "./link/../out"):
         with pytest.raises(PairmineError, match="which is an input"):
-            write("out", overwrite=True, inputs=[source])
+            check_inputs("out", [source])
     check_inputs("out", ["out2", "."])
 
 

@@ -38,6 +38,7 @@ class TimedWorkers(Workers):
     """Adds up the tiles' processor time, by the progress bar that is showing."""
 
     def __init__(self, bars: progress.Recorder) -> None:
+        super().__init__()
         self.bars, self.seconds = bars, Counter[str]()
 
     def map(self, function: Callable[[Any], Any], tasks: Iterable[Any]) -> Iterator[Any]:
@@ -57,9 +58,9 @@ def measure(store: Path) -> dict[str, float]:
     progress.display.set(bars)
     workers, start = TimedWorkers(bars), time.process_time()
     request = Request(store, None, {}, engine="faiss", memory="4G")
-    with watching(os.getpid()) as usage, lock_output(output, "pair set", overwrite=True) as claim:
-        mine(request, workers).save(output, overwrite=True)
-        seconds, work = time.process_time() - start, _gigabytes(claim.work)
+    with watching(os.getpid()) as usage, lock_output(output, "pair set", overwrite=True) as lock:
+        mine(request, workers, lock.work).save(lock, overwrite=True)
+        seconds, work = time.process_time() - start, _gigabytes(lock.work)
     print(f"{store.name}: {usage.seconds:.0f} s, with a peak of {usage.peak_gb:.1f} GB", flush=True)
     costs = {f"{name}, core-seconds": spent for name, spent in workers.seconds.items()}
     costs[f"{SERIAL}, core-seconds"] = seconds - workers.seconds.total()

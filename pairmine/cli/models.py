@@ -105,10 +105,10 @@ def fit(
     overwrite: Overwrite = False,
 ) -> Result:
     """Learn the map W and a classifier. Settings left out are derived from the data."""
-    with lock_output(output, "model", overwrite):
+    with lock_output(output, "model", overwrite) as lock:
         model = pairmine.Debiaser(random_state=seed, **train, **select)
-        model.fit(pairmine.open(data, **read), pairs=pairs, split=split, **validate)
-        model.save(output, overwrite=overwrite)
+        model.fit(pairmine.open(data, **read), pairs=pairs, split=split, work=lock.work, **validate)
+        model.save(lock, overwrite=overwrite)
     return Result(model.explain(), model.info_)
 
 

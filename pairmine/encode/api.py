@@ -91,15 +91,15 @@ def embed_listing(
     workers = workers or Workers()
     if not workers.remote:
         resolve_device(device)
-    with lock_path(output) as claim:
-        earlier = _earlier_store(claim.target)
+    with lock_path(output) as lock:
+        earlier = _earlier_store(lock.target)
         check_target(output, "store", overwrite or earlier is not None)
         if earlier is not None and not overwrite:
             _refuse_to_drop(earlier, images.table)
         encoder = _choose_encoder(model, image_size, earlier, overwrite)
         reusable = earlier if earlier is not None and earlier.encoder == encoder.record else None
 
-        checkpoints = Checkpoints(claim.work / f"encoding-{short_digest(encoder.record)}")
+        checkpoints = Checkpoints(lock.work / f"encoding-{short_digest(encoder.record)}")
         checkpoints.folder.mkdir(exist_ok=True)
         known = Known.find(checkpoints, reusable).checksums
         outcome = encode_all(images, encoder.towers, device, precision, checkpoints, known, workers)
@@ -113,7 +113,7 @@ def embed_listing(
         # An unchanged store is left alone, and so keeps its index.
         if reusable is None or reusable.metadata != table:
             batches = Checker().check(Known.find(checkpoints, reusable).batches(table))
-            write_store(batches, output, encoder=encoder.record, overwrite=True)
+            write_store(batches, lock, encoder=encoder.record, overwrite=True)
         store = open_store(output)
     return Embedded(
         **{each.name: getattr(store, each.name) for each in fields(Store)},

@@ -9,7 +9,7 @@ from pairmine.mining.pairs import Pairs, SavedPairs
 from pairmine.mining.request import Request
 from pairmine.mining.selection import Selection
 from pairmine.runtime.cluster import run_job
-from pairmine.runtime.files.paths import Address, locate
+from pairmine.runtime.files.paths import Address, Location, locate
 from pairmine.runtime.outputs import check_target, lock_output
 from pairmine.runtime.runner import Workers
 
@@ -31,6 +31,7 @@ def mine_pairs(
     seed: int = 0,
     output: Address | None = None,
     overwrite: bool = False,
+    work: Location | None = None,
     **reading: Any,
 ) -> Pairs:
     """Find close pairs from different classes, and sample distant pairs within each class.
@@ -54,6 +55,7 @@ def mine_pairs(
         seed: For the pull set and the faiss engine's samples.
         output: Also save the pair set here; `overwrite` lets it replace an earlier one. With
             it, finished tiles are recorded, and the same call resumes an interrupted run.
+        work: For a larger job with no `output` here: the folder for those checkpoints.
         reading: The options of `open`, such as `label_column` and `skip_invalid`.
     """
     selection = Selection.checked(push_pairs, push_above, neighbors)
@@ -61,7 +63,7 @@ def mine_pairs(
     if output is not None:
         check_target(output, "pair set", overwrite)
         output = output if cluster is None else locate(output).resolve()
-    job = partial(_mine, Request(X, y, reading, *options), output, overwrite)
+    job = partial(_mine, Request(X, y, reading, *options), output, overwrite, work)
     return run_job(job, cluster, device, output)
 
 
@@ -82,15 +84,21 @@ def estimate_mining(
     return run_job(partial(_estimate, request), cluster, request.device)
 
 
-def _mine(request: Request, output: Address | None, overwrite: bool, workers: Workers) -> Pairs:
+def _mine(
+    request: Request,
+    output: Address | None,
+    overwrite: bool,
+    work: Location | None,
+    workers: Workers,
+) -> Pairs:
     from pairmine.mining.run import mine
 
     if output is None:
-        return mine(request, workers)
-    with lock_output(output, "pair set", overwrite) as claim:
-        pairs = mine(request, workers)
-        pairs.save(output, overwrite=overwrite)
-    return SavedPairs(claim.target, pairs.info) if workers.remote else pairs
+        return mine(request, workers, work)
+    with lock_output(output, "pair set", overwrite) as lock:
+        pairs = mine(request, workers, lock.work)
+        pairs.save(lock, overwrite=overwrite)
+    return SavedPairs(lock.target, pairs.info) if workers.remote else pairs
 
 
 def _estimate(request: Request, workers: Workers) -> Estimate:

@@ -13,9 +13,8 @@ from pairmine.mining.budget import Budget
 from pairmine.mining.request import Request
 from pairmine.runtime.checkpoints import Checkpoints, name_for
 from pairmine.runtime.files.arrays import Array, LazyArray
-from pairmine.runtime.files.paths import children
+from pairmine.runtime.files.paths import Location, children
 from pairmine.runtime.machine import spans
-from pairmine.runtime.outputs import current_claim
 from pairmine.runtime.runner import Runner, Workers
 from pairmine.store import Store, Vectors
 from pairmine.store.shards import SHARD_BYTES
@@ -27,10 +26,10 @@ PREFIX = "tiles-"
 
 @contextmanager
 def journalled(
-    store: Store, request: Request, workers: Workers, notes: list[str]
+    store: Store, request: Request, workers: Workers, work: Location | None, notes: list[str]
 ) -> Iterator[Runner]:
     """A runner that records tiles if the job has an output. Adds to `notes` what it found there."""
-    if (claim := current_claim()) is None:
+    if work is None:
         # Sorting the codes holds them twice.
         fits = Budget.of(request.memory, len(store)).holds_codes(2 * store.width)
         if fits or workers.remote:
@@ -41,8 +40,8 @@ def journalled(
         return
     # Memory, device and cluster are left out, so that a run can move to a larger machine.
     settings = request.selection, request.pull_below, request.engine, request.recall, request.seed
-    folder = claim.work / f"{PREFIX}{name_for(version('pairmine'), store.fingerprint, settings)}"
-    earlier = [entry for entry in children(claim.work) if entry.name.startswith(PREFIX)]
+    folder = work / f"{PREFIX}{name_for(version('pairmine'), store.fingerprint, settings)}"
+    earlier = [entry for entry in children(work) if entry.name.startswith(PREFIX)]
     if earlier and folder not in earlier:
         notes.append("Started afresh: the interrupted run here had other data or settings.")
         log.warning(notes[-1])
@@ -50,7 +49,7 @@ def journalled(
     try:
         yield runner
     except KeyboardInterrupt:
-        log.warning("The finished tiles are kept in %s. The same command resumes.", claim.work)
+        log.warning("The finished tiles are kept in %s. The same command resumes.", work)
         raise
     if runner.reused and folder in earlier:
         notes.append(f"Resumed an interrupted run, and reused its {runner.reused:,} tiles.")

@@ -14,7 +14,7 @@ from pairmine.mining.selection import Selection
 from pairmine.runtime.files.paths import Address, Location, locate
 from pairmine.runtime.machine import spans
 from pairmine.runtime.manifests import read_output, write_manifest
-from pairmine.runtime.outputs import staged
+from pairmine.runtime.outputs import Output, staged
 from pairmine.store import Store
 
 PART_PAIRS = 1 << 24
@@ -115,7 +115,7 @@ class Pairs:
         )
         return push, pull
 
-    def save(self, path: Address, *, overwrite: bool = False) -> None:
+    def save(self, path: Output, *, overwrite: bool = False) -> None:
         with staged(path, "pair set", overwrite) as folder:
             for name, table in (("push", self.push), ("pull", self.pull)):
                 (folder / name).mkdir()

@@ -13,15 +13,16 @@ from pairmine.mining.pairs import Pairs, to_table
 from pairmine.mining.pull import CANDIDATES, default_pull_below, sample_pull
 from pairmine.mining.request import Request
 from pairmine.mining.selection import cross_pairs, nothing_selected
+from pairmine.runtime.files.paths import Location
 from pairmine.runtime.machine import serial_kernels
 from pairmine.runtime.runner import Runner, Workers
 from pairmine.store import Store
 from pairmine.store.accounting import account
 
 
-def mine(request: Request, workers: Workers) -> Pairs:
+def mine(request: Request, workers: Workers, work: Location | None = None) -> Pairs:
     store, notes = request.rows(), list[str]()
-    with serial_kernels(), journalled(store, request, workers, notes) as runner:
+    with serial_kernels(), journalled(store, request, workers, work, notes) as runner:
         pairs = _mine(store, request, miner_for(store, request, runner))
     if not (isinstance(request.X, Store) and len(request.X) == len(store)):
         notes += account(store)  # or else the caller chose the rows, and knows of the others

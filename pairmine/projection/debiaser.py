@@ -22,7 +22,8 @@ from pairmine.projection.fitting import METHODS, fit_model
 from pairmine.projection.model import Model
 from pairmine.projection.problem import Settings
 from pairmine.projection.validation import Validation
-from pairmine.runtime.files.paths import Address, PathLike, is_paths
+from pairmine.runtime.files.paths import Address, Location, PathLike, is_paths
+from pairmine.runtime.outputs import Output
 from pairmine.store import Store, Vectors, as_store, is_table
 from pairmine.store.arrays import to_column, to_numpy
 from pairmine.store.columns import Columns
@@ -101,12 +102,14 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         split: str | None = None,
         val: Any = None,
         val_groups: Any = None,
+        work: Location | None = None,
     ) -> Self:
         """Fit on X, or on its `train` split if it has a split column.
 
         `pairs` are pairs already mined from the same rows. With `val`, several settings are tried
         and the one with the best worst-group accuracy there is kept. It is a pair (X, y), a store,
         a path, or the name of one of X's splits; `val_groups` is as `groups` in `evaluate`.
+        `work` is as in `mine_pairs`.
         """
         settings = self._settings()
         dtype = None
@@ -130,7 +133,7 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         if isinstance(pairs, Address):
             pairs = Pairs.load(pairs)
         validation = Validation.of(val, val_groups, whole, store)
-        model = fit_model(store, classes, self.method, settings, pairs, validation)
+        model = fit_model(store, classes, self.method, settings, pairs, validation, work)
         if hasattr(self, "feature_names_in_"):
             model = replace(model, feature_names=self.feature_names_in_.tolist())
         self.model_ = model
@@ -166,7 +169,7 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         """`function(rows)` for all of X, with one result for each row."""
         return applying.apply(self._vectors(X), function)
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+    def save(self, path: Output, *, overwrite: bool = False) -> None:
         check_is_fitted(self)
         params = self.get_params() | {"random_state": self.info_["seed"]}
         params = {k: v.item() if isinstance(v, np.generic) else v for k, v in params.items()}

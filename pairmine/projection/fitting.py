@@ -19,6 +19,7 @@ from pairmine.projection.problem import Candidate, Problem, Settings
 from pairmine.projection.seen import record
 from pairmine.projection.space import Space
 from pairmine.projection.validation import Validation
+from pairmine.runtime.files.paths import Location
 from pairmine.store import Store
 from pairmine.store.accounting import account
 
@@ -32,6 +33,7 @@ def fit_model(
     settings: Settings,
     pairs: Pairs | None,
     validation: Validation | None,
+    work: Location | None,
 ) -> Model:
     wide, notes, suspects = validation is not None, account(store), Edges.join([])
     if method == "linear":
@@ -43,7 +45,7 @@ def fit_model(
             notes.append(
                 "The given pairs were used, and the selection ignored. Leave out one or the other."
             )
-        pairs = pairs or mine_pairs(store, **settings.mining)
+        pairs = pairs or mine_pairs(store, work=work, **settings.mining)
         push, pull = pairs.edges(store)
         if not len(push):
             threshold, highest = pairs.info["selection"]["push_above"], pairs.info["highest_cosine"]

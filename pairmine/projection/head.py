@@ -100,7 +100,7 @@ def _class_sums(
     def weighted(span: slice, x: torch.Tensor) -> tuple[slice, torch.Tensor]:
         return span, features(x, W, lengths).mul_(factors[span])
 
-    with serial_kernels():
-        for span, part in vectors.map_stored(weighted):
+    with serial_kernels() as cores:
+        for span, part in vectors.map_stored(weighted, cores):
             sums.index_add_(0, targets[span], part)
     return sums

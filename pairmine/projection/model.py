@@ -17,7 +17,7 @@ from pairmine.projection.seen import Overlap, overlap
 from pairmine.projection.space import Space
 from pairmine.runtime.files.paths import PathLike
 from pairmine.runtime.manifests import read_output, write_manifest
-from pairmine.runtime.outputs import staged
+from pairmine.runtime.outputs import Output, staged
 from pairmine.store import Store
 
 TABLES = ("label_errors", "conflicts")
@@ -43,7 +43,7 @@ class Model:
         count = len(store) if self.info["fingerprint"] == store.fingerprint else 0
         return Overlap(np.arange(count), count, is_exact=count > 0)
 
-    def save(self, path: PathLike, params: dict[str, Any], overwrite: bool) -> None:
+    def save(self, path: Output, params: dict[str, Any], overwrite: bool) -> None:
         tensors = {} if self.classifier.W is None else {"W": self.classifier.W}
         for name, head in (("head", self.classifier.head), ("plain", self.plain.head)):
             tensors |= {f"{name}.weight": head.weight, f"{name}.bias": head.bias}

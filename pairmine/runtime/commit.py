@@ -24,15 +24,15 @@ def work_folder(target: Location) -> Location:
 
 
 def whole_version(target: Location) -> Location:
-    """Where to read `target`: somewhere else only if a swap is under way, or was cut short."""
+    """Where to read `target`: somewhere else only if a commit is under way, or was cut short."""
     if isinstance(target, Path) and os.path.exists(target):  # noqa: PTH110  (it never raises)
         return target
     spare = work_folder(target) / SPARE
     return spare if (spare / MANIFEST).is_file() else target
 
 
-def swap_in(new: Path, target: Location, confirm: Confirm) -> None:
-    """Make the file or folder `new` the `target`. `confirm` checks the lock; `settle` after."""
+def commit(new: Path, target: Location, confirm: Confirm) -> None:
+    """Make the file or folder `new` the `target`. `confirm` checks the lock; `recover` after."""
     spare = work_folder(target) / SPARE
     if isinstance(target, S3Path):
         assert isinstance(spare, S3Path)
@@ -50,8 +50,8 @@ def swap_in(new: Path, target: Location, confirm: Confirm) -> None:
     flush(target.parent)
 
 
-def settle(target: Location, confirm: Confirm) -> None:
-    """Finish or undo a swap that was cut short, and clear its traces. Needs the target's lock."""
+def recover(target: Location, confirm: Confirm) -> None:
+    """Finish or undo a commit that was cut short, and clear its traces. Needs the target's lock."""
     spare = work_folder(target) / SPARE
     confirm()  # or the spare version may be another writer's, and unfinished
     if whole_version(target) == spare:

@@ -68,7 +68,7 @@ def _kernel_lock(file: Path) -> Iterator[None]:
 
 @contextmanager
 def _lease(folder: Location) -> Iterator[Confirm]:
-    """Each claimant keeps rewriting a file of its own, and wins if no other such file changes.
+    """Each contender keeps rewriting a file of its own, and wins if no other such file changes.
 
     That needs no clocks to agree. Renewing a lease and revoking it are both conditional writes to
     its file, so only one of them can succeed, and no late write brings a revoked lease back.

@@ -47,20 +47,22 @@ def cores() -> int:
 
 
 @contextmanager
-def serial_kernels() -> Iterator[None]:
-    """Round alike on any number of cores: torch gets one, and `map_on_cores` still gets all."""
+def serial_kernels() -> Iterator[int]:
+    """Round alike on any number of cores: torch gets one. Yields how many there were."""
     import torch
 
     token, threads = _cores.set(cores()), torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        yield cores()
     finally:
         torch.set_num_threads(threads)
         _cores.reset(token)
 
 
-def map_on_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def map_on_cores(
+    function: Callable[[T], R], items: Iterable[T], workers: int | None = None
+) -> Iterator[R]:
     """`map` with one single-threaded worker per core, in order and with little read-ahead.
 
     Whole items per core beat threaded kernels here, since the work between the matrix products
@@ -68,7 +70,7 @@ def map_on_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """
     import torch
 
-    workers, threads = cores(), torch.get_num_threads()
+    workers, threads = workers or cores(), torch.get_num_threads()
     if workers == 1:
         yield from map(function, items)
         return

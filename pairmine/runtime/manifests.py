@@ -94,7 +94,7 @@ def read_steadily(path: Location, read: Callable[[Location], T]) -> T:
         try:
             return read(before[0])
         except (PairmineError, OSError):
-            # Between two steps of a swap there is no manifest to tell by, so that gets more tries.
+            # Midway through a commit there is no manifest to tell by, so that gets more tries.
             failures += version() == before
             if failures > (0 if before[1] else 3):
                 raise

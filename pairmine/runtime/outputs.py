@@ -5,8 +5,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +13,8 @@ from pairmine.errors import PairmineError, listing
 from pairmine.runtime.commit import (
     INDEX_FOLDER,
     MANIFEST,
-    settle,
-    swap_in,
+    commit,
+    recover,
     whole_version,
     work_folder,
 )
@@ -33,12 +32,21 @@ from pairmine.runtime.locks import LOCK, Busy, locked
 from pairmine.runtime.manifests import parse_manifest
 
 WORTH_KEEPING_SECONDS = 60
+SHARD = r"shard-\d{5,}\.arrow"
+# What is added to a store after its manifest is written: indexes, finished or not, and the shards
+# of an append that was killed.
+LATER_IN_A_STORE = re.compile(
+    rf"{SHARD}|{INDEX_FOLDER}(/[0-9a-f]+(/"
+    r"([0-9a-f]{32}\.safetensors|quantizer\.faiss|manifest\.json"
+    r"|(cells|codes|squares|errors|leftovers)\.npy)(\.[0-9a-f]+\.tmp)?)?)?"
+)
 
 
 @dataclass(frozen=True)
 class OutputLock:
     """The sole right to write `target`. What is put in `work` lasts until a run succeeds."""
 
+    path: Location  # as it was given, for messages
     target: Location
     work: Location
     confirm: Confirm
@@ -59,38 +67,29 @@ class OutputLock:
             remove(folder)
 
 
-_claims: ContextVar[tuple[OutputLock, ...]] = ContextVar("claims", default=())
-
-
-def current_claim() -> OutputLock | None:
-    """The output that the running job is for. Any step of the job may keep its work there."""
-    return next(iter(_claims.get()), None)
+Output = Address | OutputLock  # a job that has the lock already passes it in place of the path
 
 
 @contextmanager
 def lock_path(path: Address) -> Iterator[OutputLock]:
-    """Lock `path`, whatever it holds. A job may do so again for an output that it has."""
-    target, held = checked_place(path).resolve(), _claims.get()
-    if claim := next((claim for claim in held if claim.target == target), None):
-        yield claim
-        return
+    """Lock `path`, whatever it holds."""
+    target = checked_place(path).resolve()
     work = work_folder(target)
     try:
         with ExitStack() as stack:
             parents = work.parents if isinstance(work, Path) else ()
             for made in reversed([work, *(parent for parent in parents if not parent.exists())]):
                 stack.callback(_remove_if_empty, made)
-            claim = OutputLock(target, work, stack.enter_context(locked(work)))
-            stack.callback(_claims.reset, _claims.set((*held, claim)))
-            settle(target, claim.confirm)
-            with _cleared_after(claim):
-                yield claim
+            lock = OutputLock(locate(path), target, work, stack.enter_context(locked(work)))
+            recover(target, lock.confirm)
+            with _cleared_after(lock):
+                yield lock
     except Busy:
         raise PairmineError(
             f"Another run is writing {path}. Wait for it, or choose another path."
         ) from None
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or held:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         raise OSError(
             error.errno,
@@ -100,11 +99,11 @@ def lock_path(path: Address) -> Iterator[OutputLock]:
 
 
 @contextmanager
-def _cleared_after(claim: OutputLock) -> Iterator[None]:
+def _cleared_after(lock: OutputLock) -> Iterator[None]:
     """Clear the work folder after a success, or after a mistake that showed early."""
 
     def work() -> list[Location]:
-        return [entry for entry in children(claim.work) if not entry.name.startswith(LOCK)]
+        return [entry for entry in children(lock.work) if not entry.name.startswith(LOCK)]
 
     inherited, start, clear = bool(work()), time.monotonic(), _remove_if_empty
     try:
@@ -116,7 +115,7 @@ def _cleared_after(claim: OutputLock) -> Iterator[None]:
         raise
     finally:
         with suppress(OSError, Busy):
-            claim.confirm()
+            lock.confirm()
             for entry in work():
                 clear(entry)
 
@@ -141,16 +140,6 @@ def _remove_if_empty(path: Location) -> None:
             remove(path)  # the markers that stand for folders
 
 
-SHARD = r"shard-\d{5,}\.arrow"
-# What is added to a store after its manifest is written: indexes, finished or not, and the shards
-# of an append that was killed.
-LATER_IN_A_STORE = re.compile(
-    rf"{SHARD}|{INDEX_FOLDER}(/[0-9a-f]+(/"
-    r"([0-9a-f]{32}\.safetensors|quantizer\.faiss|manifest\.json"
-    r"|(cells|codes|squares|errors|leftovers)\.npy)(\.[0-9a-f]+\.tmp)?)?)?"
-)
-
-
 @dataclass(frozen=True)
 class FileKind:
     """An output that is a single file, and so has no manifest to say what it is."""
@@ -163,31 +152,26 @@ Kind = str | FileKind  # a string is the kind of folder that a manifest names
 
 
 @contextmanager
-def lock_output(
-    path: Address, kind: Kind, overwrite: bool = False, inputs: Iterable[Address] = ()
-) -> Iterator[OutputLock]:
-    """Hold `path` for the length of a job, refusing at once what `staged` would refuse later."""
-    check_inputs(path, inputs)
-    with lock_path(path) as claim:
-        check_target(path, kind, overwrite)
-        yield claim
+def lock_output(output: Output, kind: Kind, overwrite: bool = False) -> Iterator[OutputLock]:
+    """Hold `output` for the length of a job, refusing at once what `staged` would refuse later."""
+    with nullcontext(output) if isinstance(output, OutputLock) else lock_path(output) as lock:
+        check_target(lock.path, kind, overwrite)
+        yield lock
 
 
 @contextmanager
-def staged(
-    path: Address, kind: Kind, overwrite: bool = False, inputs: Iterable[Address] = ()
-) -> Iterator[Path]:
-    """Yield a scratch folder (a file's path, for a `FileKind`) that becomes `path` on success."""
-    with lock_output(path, kind, overwrite, inputs) as claim, claim.scratch() as scratch:
-        new = scratch / claim.target.name
+def staged(output: Output, kind: Kind, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a scratch folder (a file's path, for a `FileKind`) that is committed on success."""
+    with lock_output(output, kind, overwrite) as lock, lock.scratch() as scratch:
+        new = scratch / lock.target.name
         if isinstance(kind, str):
             new.mkdir()
         yield new
-        check_target(path, kind, overwrite)
+        check_target(lock.path, kind, overwrite)
         try:
-            swap_in(new, claim.target, claim.confirm)
+            commit(new, lock.target, lock.confirm)
         finally:
-            settle(claim.target, claim.confirm)
+            recover(lock.target, lock.confirm)
 
 
 def check_inputs(path: Address, inputs: Iterable[Address]) -> None:

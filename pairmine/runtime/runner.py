@@ -20,13 +20,16 @@ class Workers:
     remote = False
     gpus = 0  # a cluster's; a single machine's are found through torch
 
+    def __init__(self) -> None:
+        self.cores = cores()  # of this machine, counted before `serial_kernels` hides them
+
     @property
     def slots(self) -> int:
-        return cores()
+        return self.cores
 
     def map(self, function: Callable[[T], R], tasks: Iterable[T]) -> Iterator[R]:
         """In order. On a cluster, `function` is sent once, and each task and result alone."""
-        return map_on_cores(function, tasks)
+        return map_on_cores(function, tasks, self.cores)
 
 
 @dataclass

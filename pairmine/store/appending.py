@@ -12,9 +12,9 @@ import xxhash
 from pairmine.errors import PairmineError, listing
 from pairmine.runtime.commit import INDEX_FOLDER, MANIFEST
 from pairmine.runtime.files.arrays import FileArray
-from pairmine.runtime.files.paths import Location, children, deliver, remove
+from pairmine.runtime.files.paths import children, deliver, remove
 from pairmine.runtime.manifests import kind_of, manifest_bytes
-from pairmine.runtime.outputs import SHARD, lock_path
+from pairmine.runtime.outputs import SHARD, OutputLock
 from pairmine.store.batches import Batch
 from pairmine.store.checking import DIGEST_BLOCK, Digest
 from pairmine.store.columns import stack_tables
@@ -24,10 +24,11 @@ from pairmine.store.shards import write_shards, written_ids
 
 
 def append_store(
-    batches: Iterable[Batch], path: Location, encoder: dict[str, Any] | None, marks: list[str]
+    batches: Iterable[Batch], lock: OutputLock, encoder: dict[str, Any] | None, marks: list[str]
 ) -> None:
     """Add checked batches of the store's width. `marks` is filled by `marked` as they are read."""
-    with lock_path(path) as claim, claim.scratch() as scratch:
+    path = lock.path
+    with lock.scratch() as scratch:
         old = Sharded.open(path)
         for file in children(path):
             if re.fullmatch(SHARD, file.name) and file.name not in old.manifest["contents"]:
@@ -41,11 +42,11 @@ def append_store(
             _require_new(old.manifest, marks + [s["values_checksum"] for s in fields["shards"]])
         fields["file_checksums"] = old.manifest.get("file_checksums", []) + marks
         for shard in fields["shards"]:
-            deliver(scratch / shard["file"], path / shard["file"], claim.confirm)
+            deliver(scratch / shard["file"], path / shard["file"], lock.confirm)
         fields |= {"shards": old.manifest["shards"] + fields["shards"], "encoder": encoder}
         files = [shard["file"] for shard in fields["shards"]]
         (scratch / MANIFEST).write_bytes(manifest_bytes("store", fields, files))
-        deliver(scratch / MANIFEST, path / MANIFEST, claim.confirm)
+        deliver(scratch / MANIFEST, path / MANIFEST, lock.confirm)
         # An index is found by the digest of its rows, so these can never be used again.
         for index in filter(kind_of, children(path / INDEX_FOLDER)):
             remove(index)

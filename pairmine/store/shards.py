@@ -11,9 +11,8 @@ import pyarrow as pa
 
 from pairmine.errors import PairmineError
 from pairmine.runtime.files.mapping import checksum, map_file
-from pairmine.runtime.files.paths import Address
 from pairmine.runtime.manifests import write_manifest
-from pairmine.runtime.outputs import staged
+from pairmine.runtime.outputs import Output, staged
 from pairmine.store.batches import Batch
 from pairmine.store.checking import Digest
 from pairmine.store.columns import stack_tables
@@ -25,7 +24,7 @@ SHARD_BYTES = 256 << 20
 
 def write_store(
     batches: Iterable[Batch],
-    path: Address,
+    output: Output,
     *,
     encoder: dict[str, Any] | None = None,
     overwrite: bool = False,
@@ -35,7 +34,7 @@ def write_store(
 
     An import gives `files`, which has each input's checksum by the end. Its ids must be unique.
     """
-    with staged(path, "store", overwrite) as folder:
+    with staged(output, "store", overwrite) as folder:
         fields = write_shards(batches, folder, Digest())
         if files is not None:
             require_unique(written_ids(folder, fields["shards"]))

@@ -78,7 +78,7 @@ def import_data(
         raise PairmineError("--append keeps the store and --overwrite replaces it. Choose one.")
     columns = Columns(embedding_column, label_column, id_column, split_column, encoding)
     target = locate(output)
-    with lock_path(target):
+    with lock_path(target) as lock:
         earlier = open(target) if append and kind_of(target) else None
         unsplit = "train" if earlier and "split" not in earlier.column_names else None
         with find_inputs(data, labels, joining=append, implied=unsplit) as found:
@@ -92,10 +92,10 @@ def import_data(
             batches = chain.from_iterable(marked(streamed(p), marks) for p in found.parts(columns))
             rows = _checked(found.joined(batches, columns), checker)
             if earlier:
-                append_store(rows, target, _encoder([target, *found.stores]), marks)
+                append_store(rows, lock, _encoder([target, *found.stores]), marks)
             else:
                 write_store(
-                    rows, target, encoder=_encoder(found.stores), overwrite=overwrite, files=marks
+                    rows, lock, encoder=_encoder(found.stores), overwrite=overwrite, files=marks
                 )
         return open(target)
 

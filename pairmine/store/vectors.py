@@ -38,13 +38,19 @@ class Vectors(Stack):
             norms[unsafe] = torch.linalg.vector_norm(rows[unsafe], dim=1).clamp(min=0.5)
         return rows, norms
 
-    def map(self, function: Callable[[slice, "Tensor"], R]) -> Iterator[R]:
+    def map(
+        self, function: Callable[[slice, "Tensor"], R], cores: int | None = None
+    ) -> Iterator[R]:
         """`function(span, unit rows)` over all rows, in cache-sized batches on all cores."""
-        return map_on_cores(lambda span: function(span, self.unit(span)), self._batches())
+        return map_on_cores(lambda span: function(span, self.unit(span)), self._batches(), cores)
 
-    def map_stored(self, function: Callable[[slice, "Tensor"], R]) -> Iterator[R]:
+    def map_stored(
+        self, function: Callable[[slice, "Tensor"], R], cores: int | None = None
+    ) -> Iterator[R]:
         """As `map`, but the rows keep their lengths, where float32 can square them."""
-        return map_on_cores(lambda span: function(span, self.with_norms(span)[0]), self._batches())
+        return map_on_cores(
+            lambda span: function(span, self.with_norms(span)[0]), self._batches(), cores
+        )
 
     def _batches(self) -> list[slice]:
         return spans(len(self), max(1, BATCH_VALUES // self.width))

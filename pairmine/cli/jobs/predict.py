@@ -46,10 +46,11 @@ def predict(
     if prompts is not None:
         classifier = CosineRule.of(fitted, prompts, recorded).projected
     store = as_embeddings(data, encoder=recorded, split=split, **options).split(split)
+    check_inputs(output, store.inputs)
     classes, ids = pa.array(fitted.classes), store.ids
 
     probabilities, places = apply(suited_vectors(fitted, store), classifier.likeliest).T
-    with staged(output, PREDICTIONS, overwrite, store.inputs) as file:
+    with staged(output, PREDICTIONS, overwrite) as file:
         columns = [ids, classes.take(places.astype(int)), probabilities.astype("float32")]
         pq.write_table(pa.table(columns, PREDICTION_COLUMNS), file)
     for note in account(store):

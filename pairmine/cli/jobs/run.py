@@ -114,14 +114,14 @@ def run(
             notes,
         )
 
-    with nullcontext() if output is None else lock_output(output, "run", overwrite):
+    with nullcontext() if output is None else lock_output(output, "run", overwrite) as lock:
         options |= {"keep_at": _embeddings_path(embeddings, output), "overwrite": overwrite}
         rehearse = partial(divide, blank=True)
         whole = as_embeddings(data, rehearse=rehearse, device=model.device, **options)
         train, test, attributes, notes = divide(whole)
         if val is not None:
             val = _validation_rows(val, whole, test, model.device)
-        pairs = mine_pairs(train, **mining)
+        pairs = mine_pairs(train, work=lock.work if lock else None, **mining)
         model.fit(train, pairs=pairs, val=val, val_groups=val_groups)
         # Rows of one input share a space, however unlike the training rows a held-out site is.
         report = evaluate(replace(model.model_, space=None), test, groups=attributes)
@@ -133,8 +133,8 @@ def run(
         report.notes.extend(notes + account(*used))
         page = Page(train, pairs, model, report)
         result = Run(pairs, model, report, page, None if output is None else locate(output))
-        if output is not None:
-            with staged(output, "run", overwrite) as folder:
+        if lock:
+            with staged(lock, "run", overwrite) as folder:
                 _write(result, folder, {"train_rows": len(train), "test_rows": len(test)})
     return result
 

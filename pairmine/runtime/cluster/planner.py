@@ -10,7 +10,7 @@ from typing import TypeVar
 import ray
 
 from pairmine.runtime import progress
-from pairmine.runtime.cluster.pool import hired, machines
+from pairmine.runtime.cluster.pool import hired
 from pairmine.runtime.cluster.worker import Worker, settle_in
 from pairmine.runtime.runner import Workers
 
@@ -36,9 +36,8 @@ class Planner(Worker):
         with hired(device, folder, mark, itself) as workers:
             import torch
 
-            node = next(node for node in machines() if node["NodeID"] == context.get_node_id())
             torch.get_num_threads()
-            torch.set_num_threads(max(1, int(node["Resources"].get("CPU", 1))))
+            torch.set_num_threads(workers.cores)
             progress.display.set(self._bars)
             return job(workers)
 

@@ -33,7 +33,9 @@ class RayWorkers(Workers):
 
     def __init__(self, device: str, folder: Path, mark: Path | None, planner: Any) -> None:
         """`planner` is the calling actor, if it holds a slot and so is one of the workers."""
-        self._nodes = machines()
+        self._nodes, here = machines(), ray.get_runtime_context().get_node_id()
+        own = next(node for node in self._nodes if node["NodeID"] == here)
+        self.cores = max(1, int(own["Resources"].get("CPU", 1)))
         cpus, gpus = ([int(n["Resources"].get(k, 0)) for n in self._nodes] for k in ("CPU", "GPU"))
         self.gpus = 0 if device == "cpu" else sum(gpus)
         if device == "cuda" and not self.gpus:
