@@ -1,4 +1,4 @@
-"""The exception that stands for a user's mistake."""
+"""The exceptions that stand for a user's mistake."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -14,10 +14,21 @@ class Damaged(PairmineError):
 
     def __init__(self, file: object, cause: object) -> None:
         super().__init__(file, str(cause))
+        self.file, self.reason = self.args
 
     def __str__(self) -> str:
-        file, cause = self.args
-        return f"{file} is damaged ({cause}). Restore it from a copy, or write it again."
+        return f"{self.file} is damaged ({self.reason}). Restore it from a copy, or write it again."
+
+
+class NoRows(PairmineError):
+    """A choice of rows found none. A caller that chose by another option gives its own remedy."""
+
+    def __init__(self, problem: str, remedy: str) -> None:
+        super().__init__(problem, remedy)
+        self.problem, self.remedy = problem, remedy
+
+    def __str__(self) -> str:
+        return f"{self.problem} {self.remedy}"
 
 
 def listing(values: Iterable[object], most: int = 10) -> str:

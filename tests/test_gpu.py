@@ -15,6 +15,7 @@ from pairmine.mining import costs, engines, gpu
 from pairmine.mining.gpu import GpuKernels
 from pairmine.mining.request import Request
 from pairmine.mining.run import mine
+from pairmine.projection.fitted import Projection
 from pairmine.projection.head import balanced, fit_head
 from pairmine.runtime.runner import Workers
 from pairmine.store import Vectors
@@ -143,7 +144,9 @@ def test_a_planner_without_a_gpu_gives_its_workers_the_gpus_kernels(used):
 def test_the_head_equals_the_cpus(used):
     X, y = clustered(500, classes=3)
     vectors, device = Vectors([X]), "cuda" if used is None else STAND_INS[0]
-    on_gpu, on_cpu = (fit_head(vectors, y, balanced(y), None, 1, d) for d in (device, "cpu"))
+    on_gpu, on_cpu = (
+        fit_head(vectors, y, balanced(y), Projection(), 1, d) for d in (device, "cpu")
+    )
     np.testing.assert_allclose(on_gpu.weight, on_cpu.weight, atol=0.02)
 
 

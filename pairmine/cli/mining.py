@@ -30,7 +30,7 @@ def mine(
 
     If it is interrupted, the same command resumes.
     """
-    options = select | read | {"cluster": cluster, "split": split, "seed": seed}
+    options: dict[str, Any] = select | read | {"cluster": cluster, "split": split, "seed": seed}
     if dry_run:
         estimate = pairmine.estimate_mining(data, **options)
         return Result(str(estimate), asdict(estimate))

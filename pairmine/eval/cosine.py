@@ -10,8 +10,7 @@ from pairmine.encode.prompts import Prompts, embed_prompts
 from pairmine.errors import PairmineError
 from pairmine.eval.prompt_set import load_prompt_set
 from pairmine.projection.applying import as_model
-from pairmine.projection.classifier import Classifier
-from pairmine.projection.logistic import Head
+from pairmine.projection.fitted import Classifier, Head, Projection
 
 LOGIT_SCALE = 100.0  # CLIP's own; it shapes the probabilities and not the predictions
 
@@ -36,4 +35,6 @@ class CosineRule:
                 f"of {width}. Give --encoder the model that made those rows."
             )
         head = Head(LOGIT_SCALE * directions, torch.zeros(len(directions)))
-        return CosineRule(texts, Classifier(model.classifier.W, head), Classifier(None, head))
+        return CosineRule(
+            texts, Classifier(model.classifier.projection, head), Classifier(Projection(), head)
+        )

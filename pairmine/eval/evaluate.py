@@ -15,7 +15,7 @@ from pairmine.eval.cosine import CosineRule
 from pairmine.eval.groups import Encoded, Scores, score_groups
 from pairmine.eval.report import Report
 from pairmine.projection.applying import apply, find_model, suited_vectors
-from pairmine.projection.classifier import Classifier
+from pairmine.projection.fitted import Classifier
 from pairmine.projection.seen import Overlap
 from pairmine.runtime.files.paths import PathLike
 from pairmine.store import Vectors, as_store

@@ -11,14 +11,14 @@ import torch
 
 from pairmine.mining.edges import Edges
 from pairmine.mining.kernels import scattered_cosines
-from pairmine.projection.classifier import Classifier
+from pairmine.projection.fitted import Classifier
 from pairmine.projection.head import balanced, fit_head
 from pairmine.projection.mixture import Attribute
 from pairmine.projection.plain import plain_classifier
 from pairmine.projection.problem import Candidate, Problem
 from pairmine.projection.sample import MOST_ROWS, Sample, draw_sample
 from pairmine.projection.shortcuts import Evidence, find_shortcuts
-from pairmine.projection.trainer import Training, project, train_map
+from pairmine.projection.trainer import Training, train_map
 from pairmine.runtime.machine import resolve_device
 from pairmine.store.sorting import group_by
 
@@ -81,7 +81,7 @@ def _against(
     training = settings.override(
         Training(push_to, 1.0, steps=150, learning_rate=0.04, weight_decay=0)
     )
-    W = train_map(store.vectors, push, pull, training, settings.seed, device, basis)
+    projection = train_map(store.vectors, push, pull, training, settings.seed, device, basis)
 
     weights = np.ones(len(store))
     if len(sample.rows) >= MOST_ROWS:  # the rows not searched have no known group
@@ -102,12 +102,16 @@ def _against(
         explanation.append(
             f"Left out {wrong.sum():,} rows that look in every way like another class."
         )
-    spread = float(project(store.vectors.unit(sample.rows[:4096]), W).var(dim=0).sum())
+    spread = float(projection(store.vectors.unit(sample.rows[:4096])).var(dim=0).sum())
     for C in [settings.C] if settings.C else [f * HEAD_STRENGTH / spread for f in strengths]:
-        head = fit_head(store.vectors, store.labels, weights, W, C, device)
+        head = fit_head(store.vectors, store.labels, weights, projection, C, device)
         chosen = {"shortcuts": [asdict(evidence) for _, evidence in shortcuts], "C": C}
         yield Candidate(
-            Classifier(W, head), chosen | asdict(training), explanation, sample.notes, chances
+            Classifier(projection, head),
+            chosen | asdict(training),
+            explanation,
+            sample.notes,
+            chances,
         )
 
 

@@ -16,8 +16,7 @@ from pairmine.errors import PairmineError, require_choice
 from pairmine.mining import Pairs
 from pairmine.mining.request import training_rows
 from pairmine.projection import applying
-from pairmine.projection.classifier import Classifier
-from pairmine.projection.features import features
+from pairmine.projection.fitted import Classifier, Projection
 from pairmine.projection.fitting import METHODS, fit_model
 from pairmine.projection.model import Model
 from pairmine.projection.problem import Settings
@@ -50,7 +49,8 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     Attributes:
         classes_: The labels, sorted.
-        W_: The map, width x width. Assigning a matrix replaces it and keeps the head.
+        projection_: The map alone, frozen. Call it on an array or a tensor.
+        W_: Its matrix, width x width. Assigning a matrix replaces it and keeps the head.
         label_errors_: Mined pairs of near-identical rows with different labels.
         conflicts_: The rows that "auto" took to conflict with a shortcut or to be mislabelled.
         info_: What was chosen and why, and every cap that took effect.
@@ -147,7 +147,7 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     def transform(self, X: Any) -> np.ndarray:
         """The unit rows Wx / |Wx|."""
-        return self.apply(X, lambda rows: features(rows, self.model_.classifier.W))
+        return self.apply(X, lambda rows: self.projection_(rows))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column for each of `classes_`."""
@@ -189,8 +189,12 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         return self.model_.classes
 
     @property
+    def projection_(self) -> Projection:
+        return self.model_.classifier.projection
+
+    @property
     def W_(self) -> np.ndarray:
-        W = self.model_.classifier.W
+        W = self.projection_.W
         matrix = np.eye(self.n_features_in_, dtype=np.float32) if W is None else W.numpy()
         matrix.flags.writeable = False  # a change in place would not reach the model
         return matrix
@@ -202,7 +206,7 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         if W.shape != (width, width) or not W.isfinite().all():
             raise PairmineError(f"W_ must be a {width} x {width} matrix of finite numbers.")
         info = self.info_ | {"explanation": ["W was assigned after the fit. The head was kept."]}
-        classifier = Classifier(W, self.model_.classifier.head)
+        classifier = Classifier(Projection(W), self.model_.classifier.head)
         self.model_ = replace(self.model_, classifier=classifier, info=info)
 
     @property

@@ -1,12 +1,13 @@
 """Fitting a head to stored rows: which rows it holds, in what order, and which solver it gets."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from pairmine.projection.features import Scaling, features
-from pairmine.projection.logistic import Head, affordable_steps, discriminant, solve_head
+from pairmine.projection.fitted import Head, Projection
+from pairmine.projection.logistic import affordable_steps, discriminant, solve_head
 from pairmine.runtime.machine import serial_kernels
 from pairmine.runtime.progress import track
 from pairmine.store import Vectors
@@ -15,6 +16,33 @@ from pairmine.store import Vectors
 HEAD_VALUES = 1 << 27
 # Enough rows for a spread, where the class means come from all of them.
 SPREAD_ROWS = 1 << 15
+# Below these, a value (relative to its mean) or a log-length varies by little more than rounding.
+LEAST_DEVIATION, LEAST_LOG_DEVIATION = 1e-4, 1e-2
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Centres features, so that a large offset cannot drown a fit in rounding.
+
+    Those with lengths are standardised too: the values share a variance of 1, and log |x| has 1.
+    """
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+
+    @staticmethod
+    def of(z: torch.Tensor, lengths: bool) -> "Scaling":
+        mean = z.mean(dim=0)
+        if not lengths:
+            return Scaling(mean, torch.ones_like(mean))
+        deviation = (z - mean).square_().mean(dim=0).sqrt()
+        deviation = deviation.maximum(LEAST_DEVIATION * mean.abs())
+        deviation[:-1] *= (z.shape[1] - 1) ** 0.5
+        deviation[-1].clamp_(min=LEAST_LOG_DEVIATION)
+        return Scaling(mean, deviation.where(deviation > 0, 1))
+
+    def __call__(self, z: torch.Tensor) -> torch.Tensor:
+        return z.sub_(self.mean).div_(self.scale)
 
 
 def balanced(labels: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -28,7 +56,7 @@ def fit_head(
     vectors: Vectors,
     labels: np.ndarray,
     weights: np.ndarray,
-    W: torch.Tensor | None,
+    projection: Projection,
     C: float,
     device: torch.device | str = "cpu",
     lengths: bool = False,
@@ -42,13 +70,17 @@ def fit_head(
     is_closed = not affordable_steps(min(len(used), most), vectors.width, classes)
     with track("Fitting the head"):
         rows, held = sample(vectors, labels, weights, min(most, SPREAD_ROWS) if is_closed else most)
-        z = _gather(vectors, rows, lambda x: features(x, W, lengths), vectors.width + lengths)
+        z = _gather(
+            vectors, rows, lambda x: projection.features(x, lengths), vectors.width + lengths
+        )
         scaling = Scaling.of(z[:SPREAD_ROWS], lengths)
         z = scaling(z)
         if is_closed:
             totals = np.bincount(labels, weights)
             shares = weights[used] / totals[labels[used]]
-            means = _class_sums(vectors.select(used), labels[used], shares, W, lengths, classes)
+            means = _class_sums(
+                vectors.select(used), labels[used], shares, projection, lengths, classes
+            )
             head = discriminant(z, labels[rows], held, C, scaling(means), totals)
         else:
             head = solve_head(z.to(device), labels[rows], held, C, classes)
@@ -89,7 +121,7 @@ def _class_sums(
     vectors: Vectors,
     labels: np.ndarray,
     weights: np.ndarray,
-    W: torch.Tensor | None,
+    projection: Projection,
     lengths: bool,
     classes: int,
 ) -> torch.Tensor:
@@ -98,7 +130,7 @@ def _class_sums(
     factors = torch.from_numpy(weights).float()[:, None]
 
     def weighted(span: slice, x: torch.Tensor) -> tuple[slice, torch.Tensor]:
-        return span, features(x, W, lengths).mul_(factors[span])
+        return span, projection.features(x, lengths).mul_(factors[span])
 
     with serial_kernels() as cores:
         for span, part in vectors.map_stored(weighted, cores):

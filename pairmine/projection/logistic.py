@@ -1,14 +1,12 @@
 """Multinomial logistic regression on rows in memory, with scikit-learn's objective."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from pairmine.projection.fitted import LOGITS_AT_ONCE, Head
 from pairmine.projection.groupby import class_sums
 
-LOGITS_AT_ONCE = 1 << 20
 MAX_ITERATIONS = 300
 # The fit ends when a step gains less than this. A step costs in proportion to the classes, and
 # with many, the last four fifths of the steps would change little but the time.
@@ -20,16 +18,6 @@ MOST_WORK = 1 << 38
 SOLVER_ROWS = 4096  # L-BFGS's own share of a step costs about as much as this many rows
 FEWEST_STEPS = 8  # fewer gain less than the discriminant does by taking its means from every row
 RIDGES = (0.003, 0.03, 0.3, 3.0, 30.0)  # as multiples of a feature's mean variance
-
-
-@dataclass(frozen=True)
-class Head:
-    weight: torch.Tensor  # (classes, features)
-    bias: torch.Tensor
-    notes: tuple[str, ...] = ()  # the caps that took effect in fitting it
-
-    def logits(self, z: torch.Tensor) -> torch.Tensor:
-        return torch.addmm(self.bias.to(z), z, self.weight.to(z).T)
 
 
 def affordable_steps(rows: int, width: int, classes: int) -> int:

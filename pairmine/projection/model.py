@@ -11,8 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from pairmine.errors import Damaged
-from pairmine.projection.classifier import Classifier
-from pairmine.projection.logistic import Head
+from pairmine.projection.fitted import Classifier, Head, Projection
 from pairmine.projection.seen import Overlap, overlap
 from pairmine.projection.space import Space
 from pairmine.runtime.files.paths import PathLike
@@ -44,7 +43,8 @@ class Model:
         return Overlap(np.arange(count), count, is_exact=count > 0)
 
     def save(self, path: Output, params: dict[str, Any], overwrite: bool) -> None:
-        tensors = {} if self.classifier.W is None else {"W": self.classifier.W}
+        W = self.classifier.projection.W
+        tensors = {} if W is None else {"W": W}
         for name, head in (("head", self.classifier.head), ("plain", self.plain.head)):
             tensors |= {f"{name}.weight": head.weight, f"{name}.bias": head.bias}
         if self.seen is not None:
@@ -76,8 +76,8 @@ class Model:
         except (SafetensorError, KeyError, pa.ArrowException) as error:
             raise Damaged(path, error) from error
         classes = np.array(manifest["classes"], manifest["class_dtype"])
-        ours = Classifier(tensors.get("W"), head)
+        ours = Classifier(Projection(tensors.get("W")), head)
         seen = tensors["seen"].numpy().view(np.uint64) if "seen" in tensors else None
         rest = manifest["info"], seen, space, manifest.get("feature_names")
-        model = Model(ours, Classifier(None, plain), classes, errors, conflicts, *rest)
+        model = Model(ours, Classifier(Projection(), plain), classes, errors, conflicts, *rest)
         return model, manifest["params"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from pairmine.mining.edges import Edges
-from pairmine.projection.classifier import Classifier
+from pairmine.projection.fitted import Classifier
 from pairmine.projection.head import balanced, fit_head
 from pairmine.projection.problem import Candidate, Problem
 from pairmine.projection.trainer import Training, train_map
@@ -38,18 +38,18 @@ def _fit(
     push_from, pull_below = float(push.cosine.min()), problem.pull_below
     training = settings.override(Training(*margins(push_from, pull_below, reach)))
     device = resolve_device(settings.device)
-    W = train_map(store.vectors, push, pull, training, settings.seed, device)
+    projection = train_map(store.vectors, push, pull, training, settings.seed, device)
     explanation = [
         f"Pushed {len(push):,} cross-class pairs from cosine {push_from:.3f} and up towards "
         f"{training.push_to:.3f}, and pulled {len(pull):,} same-class pairs from below "
         f"{pull_below:.3f} towards {training.pull_to:.3f}."
     ]
     for C in (settings.C,) if settings.C else Cs:
-        head = fit_head(store.vectors, store.labels, balanced(store.labels), W, C, device)
+        head = fit_head(store.vectors, store.labels, balanced(store.labels), projection, C, device)
         chosen = {
             "push_pairs": len(push),
             "pull_pairs": len(pull),
             "pull_below": pull_below,
             "C": C,
         }
-        yield Candidate(Classifier(W, head), chosen | asdict(training), explanation)
+        yield Candidate(Classifier(projection, head), chosen | asdict(training), explanation)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pairmine.projection.classifier import Classifier
-from pairmine.projection.features import features
+from pairmine.projection.fitted import Classifier, Projection
 from pairmine.projection.head import balanced, fit_head, sample
 from pairmine.projection.logistic import MANY_CLASSES
 from pairmine.runtime.machine import resolve_device
@@ -42,8 +41,10 @@ def plain_classifier(
 def _fit(
     vectors: Vectors, labels: np.ndarray, C: float, lengths: bool, device: str = "cpu"
 ) -> Plain:
-    head = fit_head(vectors, labels, balanced(labels), None, C, resolve_device(device), lengths)
-    return Plain(None, head, C, lengths)
+    head = fit_head(
+        vectors, labels, balanced(labels), Projection(), C, resolve_device(device), lengths
+    )
+    return Plain(Projection(), head, C, lengths)
 
 
 def _choose(vectors: Vectors, labels: np.ndarray) -> tuple[float, bool]:
@@ -51,7 +52,7 @@ def _choose(vectors: Vectors, labels: np.ndarray) -> tuple[float, bool]:
     largest = np.argsort(-np.bincount(labels), kind="stable")[:MANY_CLASSES]
     rows = sample(vectors, labels, balanced(labels) * np.isin(labels, largest), TRIAL_ROWS)[0]
     x, y = vectors.with_norms(rows)[0], np.unique(labels[rows], return_inverse=True)[1]
-    variance = float(features(x, None).var(dim=0, correction=0).sum())
+    variance = float(Projection()(x).var(dim=0, correction=0).sum())
     has_offset = ROUNDING < variance < USUAL_VARIANCE
     unit = float(f"{PLAIN_C / variance:.2g}") if has_offset else PLAIN_C
     # At a C of the width, this is scikit-learn's default head after its StandardScaler.

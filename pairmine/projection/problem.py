@@ -10,7 +10,7 @@ import numpy as np
 from pairmine.errors import PairmineError
 from pairmine.mining.edges import Edges
 from pairmine.mining.selection import Selection, checked_cosine, checked_count
-from pairmine.projection.classifier import Classifier
+from pairmine.projection.fitted import Classifier
 from pairmine.projection.plain import Plain
 from pairmine.projection.trainer import Training
 from pairmine.store import Store

@@ -2,20 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import torch
 
 from pairmine.mining.edges import Edges
 from pairmine.projection.adam import Adam
+from pairmine.projection.fitted import Projection
 from pairmine.runtime.progress import track
 from pairmine.store import Vectors
-
-# A W that differs from the identity by at most this rank is applied through its factors.
-MOST_THIN_RANK = 64
-# What float32 leaves of an exact change of that rank.
-ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,7 @@ def train_map(
     seed: int,
     device: torch.device,
     basis: torch.Tensor | None = None,
-) -> torch.Tensor:
+) -> Projection:
     """Learn W, starting from the identity. Only the rows of each step's pairs are read.
 
     With an orthonormal `basis` (width x r), W changes only the span of its columns. Then it has
@@ -77,32 +72,4 @@ def train_map(
             optimizer.descend(pair_loss(cosines, is_push, training.push_to, training.pull_to), rate)
             advance(1)
     with torch.no_grad():
-        return mapped(torch.eye(vectors.width, device=device)).T.contiguous().cpu()
-
-
-def project(unit: torch.Tensor, W: torch.Tensor | None) -> torch.Tensor:
-    """z = Wx / |Wx|. None stands for the identity."""
-    if W is None:
-        return unit
-    if factors := _thin_change(W):
-        left, right = (factor.to(unit) for factor in factors)
-        z = torch.addmm(unit, unit @ right.T, left.T)
-    else:
-        z = unit @ W.to(unit).T
-    return torch.nn.functional.normalize(z, out=z)
-
-
-@lru_cache(maxsize=2)
-def _thin_change(W: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor] | None:
-    """Thin factors with W = I + left @ right, if there are any.
-
-    `auto` changes only a few directions. Through the factors a row costs its width times that
-    rank, and not its width squared. They are found from W so that a saved model needs no more.
-    """
-    change, most = W - torch.eye(len(W)).to(W), min(MOST_THIN_RANK, len(W) // 4)
-    probes = torch.randn(len(W), most, generator=torch.Generator().manual_seed(0)).to(W)
-    span = torch.linalg.qr(change @ probes).Q
-    axes, strengths, _ = torch.linalg.svd(span.T @ change, full_matrices=False)
-    left = span @ axes[:, strengths > ROUNDING]
-    right = left.T @ change
-    return (left, right) if (change - left @ right).abs().max() <= ROUNDING else None
+        return Projection(mapped(torch.eye(vectors.width, device=device)).T.contiguous().cpu())

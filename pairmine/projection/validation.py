@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pairmine.errors import PairmineError, listing
+from pairmine.errors import NoRows, PairmineError, listing
 from pairmine.projection.applying import apply
-from pairmine.projection.classifier import Classifier
+from pairmine.projection.fitted import Classifier
 from pairmine.projection.groupby import joint_groups
 from pairmine.runtime.files.paths import locate
 from pairmine.store import Store, as_store
@@ -65,9 +65,8 @@ def validation_rows(val: Any, whole: Store) -> Store:
         store, name = as_store(val), None
     try:
         return store.split(name, default="val")
-    except PairmineError as error:
-        cause = str(error).partition(". Choose")[0]
-        raise PairmineError(f"{cause}. Give --val a split's name or a file.") from error
+    except NoRows as error:
+        raise NoRows(error.problem, "Give --val a split's name or a file.") from error
 
 
 def overlap(first: Store, second: Store) -> bool:

@@ -9,7 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch.nn.functional import normalize
 
 from pairmine.mining.edges import Edges
-from pairmine.projection.trainer import project
+from pairmine.projection.fitted import Projection
 from pairmine.store import Store
 from pairmine.store.sorting import group_by
 
@@ -46,7 +46,7 @@ class Plane:
     stages: list[np.ndarray]  # as in `Spread`; each is rows x 2
 
 
-def cosine_spread(store: Store, push: Edges, W: torch.Tensor | None) -> Spread:
+def cosine_spread(store: Store, push: Edges, projection: Projection) -> Spread:
     rng = np.random.default_rng(0)
     classes = rng.permutation(len(store.classes))[:MOST_CLASSES]
     places = _evenly(store.labels, classes, COSINE_ROWS)
@@ -55,14 +55,14 @@ def cosine_spread(store: Store, push: Edges, W: torch.Tensor | None) -> Spread:
     same = store.labels[places[i]] == store.labels[places[j]]
     stages = []
     for z, left, right in zip(
-        *(_stages(store, rows, W) for rows in (places, push.i, push.j)), strict=True
+        *(_stages(store, rows, projection) for rows in (places, push.i, push.j)), strict=True
     ):
         cosines = (z @ z.T).numpy()[i, j]
         stages.append(Cosines(cosines[same], cosines[~same], (left * right).sum(dim=1).numpy()))
     return Spread(stages, len(places), len(classes))
 
 
-def class_plane(store: Store, classes: tuple[int, int], W: torch.Tensor | None) -> Plane:
+def class_plane(store: Store, classes: tuple[int, int], projection: Projection) -> Plane:
     """Both stages share one pair of orthonormal axes, so their distances can be compared.
 
     The shortcut direction is the one that W suppresses most. Without a W, the one in
@@ -70,9 +70,9 @@ def class_plane(store: Store, classes: tuple[int, int], W: torch.Tensor | None) 
     """
     places = _evenly(store.labels, np.array(classes), PLANE_ROWS)
     in_second = store.labels[places] == classes[1]
-    stages = [z - z.mean(dim=0) for z in _stages(store, places, W)]
+    stages = [z - z.mean(dim=0) for z in _stages(store, places, projection)]
     first, second = stages[-1][~in_second].mean(dim=0), stages[-1][in_second].mean(dim=0)
-    if W is None:
+    if projection.W is None:
         within = stages[0] - torch.stack([first, second])[in_second.astype(int)]
         shortcut = _principal_axes(within)[0]
     else:
@@ -82,9 +82,9 @@ def class_plane(store: Store, classes: tuple[int, int], W: torch.Tensor | None) 
     return Plane(classes, places, in_second, [(z @ basis).numpy() for z in stages])
 
 
-def _stages(store: Store, places: np.ndarray, W: torch.Tensor | None) -> list[torch.Tensor]:
+def _stages(store: Store, places: np.ndarray, projection: Projection) -> list[torch.Tensor]:
     unit = store.vectors.unit(places)
-    return [unit] if W is None else [unit, project(unit, W)]
+    return [unit] if projection.W is None else [unit, projection(unit)]
 
 
 def _most_suppressed(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:

@@ -15,7 +15,7 @@ from pairmine.eval import Report
 from pairmine.eval.report import MOST_GROUPS_SHOWN
 from pairmine.mining import Pairs
 from pairmine.mining.edges import Edges
-from pairmine.projection import Debiaser
+from pairmine.projection.debiaser import Debiaser
 from pairmine.projection.label_errors import near_identical
 from pairmine.report import geometry, plots, suspects
 from pairmine.report.cards import make_cards
@@ -103,7 +103,7 @@ class Page:
         return suspects.by_chance(self.model.conflicts_, "mislabelled", self.train)
 
     def _contents(self) -> dict[str, Any]:
-        train, W = self.train, self.model.model_.classifier.W
+        train, projection = self.train, self.model.projection_
         confusions, class_pairs = most_confused(self._push, train)
         conflicting = self._conflicting.leaders(train.labels, ROWS_SHOWN)
         mislabelled = self._mislabelled.leaders(train.labels, ROWS_SHOWN)
@@ -116,8 +116,10 @@ class Page:
                 f"Examples, counts by class and ranks by mined pairs use only the closest "
                 f"{len(self._push):,} pairs."
             )
-        spread = geometry.cosine_spread(train, self._mined, W)
-        plane = geometry.class_plane(train, confusions[0].classes if confusions else (0, 1), W)
+        spread = geometry.cosine_spread(train, self._mined, projection)
+        plane = geometry.class_plane(
+            train, confusions[0].classes if confusions else (0, 1), projection
+        )
         # Groups with no rows become NaN, and sort last.
         accuracies = np.array([group.accuracy for group in self.report.model.groups], float)
         return {
@@ -126,7 +128,7 @@ class Page:
             "fit": self.model.info_,
             "report": self.report,
             "classes": train.classes,
-            "has_map": W is not None,
+            "has_map": projection.W is not None,
             "confusions": confusions,
             "class_pairs": class_pairs,
             "conflicting": (conflicting, len(self._conflicting)),

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pairmine.errors import PairmineError, listing
+from pairmine.errors import NoRows, PairmineError, listing
 from pairmine.runtime.files.paths import Location
 from pairmine.store.checking import Digest
 from pairmine.store.columns import is_text, require_column
@@ -91,9 +91,9 @@ class Store:
             )
         values, codes = encode(self.column("split"))
         if not (wanted := matching(name, values.tolist())):
-            raise PairmineError(
-                f"No row is in split {name!r}; the splits are {listing(values.tolist())}. "
-                "Choose one with --split, or use --split all."
+            raise NoRows(
+                f"No row is in split {name!r}; the splits are {listing(values.tolist())}.",
+                "Choose one with --split, or use --split all.",
             )
         return replace(self.select(np.isin(codes, wanted)), split_name=name)
 
@@ -101,7 +101,7 @@ class Store:
         """The rows that have a label."""
         missing = int((self.labels < 0).sum())
         if missing == len(self):
-            raise PairmineError("None of these rows has a label. Check --label-column and --split.")
+            raise NoRows("None of these rows has a label.", "Check --label-column and --split.")
         return self.select(self.labels >= 0) if missing else self
 
     @property

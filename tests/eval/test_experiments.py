@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from pairmine import Projection
 from pairmine.encode.encoder import Encoder
 from pairmine.encode.towers import Towers
 from pairmine.errors import PairmineError
@@ -72,6 +73,7 @@ def test_each_ablation_leaves_out_what_it_names(study, monkeypatch):
 
     def record(mined, margins, steps):
         seen.add((len(mined.push) > 0, len(mined.pull) > 0, margins == (-1, 1)))
+        return Projection()
 
     monkeypatch.setattr(Mined, "train", record)
     assert len(experiments.ablations(study).rows) == 5

@@ -7,8 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from pairmine.mining.edges import Edges
 from pairmine.projection import head, logistic
 from pairmine.projection.adam import Adam
-from pairmine.projection.classifier import Classifier
-from pairmine.projection.trainer import Training, pair_loss, project, train_map
+from pairmine.projection.fitted import Classifier, Projection
+from pairmine.projection.trainer import Training, pair_loss, train_map
 from pairmine.store import Vectors
 
 CPU = torch.device("cpu")
@@ -32,8 +32,8 @@ def test_pairs_reach_their_margins_and_no_other_row_is_read():
     X = clustered(10, width=16)[0]
     X[1], X[4:] = X[0] + 0.2 * X[1], np.nan
     training = Training(0.2, 0.97, steps=300, learning_rate=0.01)
-    W = train_map(Vectors([X]), edges((0, 1)), edges((2, 3)), training, 0, CPU)
-    z = project(Vectors([X[:4]]).unit(), W)
+    project = train_map(Vectors([X]), edges((0, 1)), edges((2, 3)), training, 0, CPU)
+    z = project(Vectors([X[:4]]).unit())
     assert z[0] @ z[1] < 0.21 and z[2] @ z[3] > 0.96
 
 
@@ -42,7 +42,7 @@ def test_a_basis_confines_the_change():
     training = Training(0.0, 1.0, steps=20, learning_rate=0.05)
     change = train_map(
         Vectors([X]), edges((0, 1)), edges((2, 3)), training, 0, CPU, basis
-    ) - torch.eye(16)
+    ).W - torch.eye(16)
     assert change[:3, :3].abs().max() > 0.1
     assert not change[3:].any() and not change[:, 3:].any()
 
@@ -65,8 +65,22 @@ def test_a_change_of_any_rank_is_applied_in_full(rank, size):
     rng, X = np.random.default_rng(0), clustered(30, width=48)[0]
     W = np.eye(48) + size * rng.normal(size=(48, rank)) @ rng.normal(size=(rank, 48)) / 48
     expected = X @ W.T / np.linalg.norm(X @ W.T, axis=1, keepdims=True)
-    z = project(Vectors([X]).unit(), torch.from_numpy(W).float())
+    z = Projection(torch.from_numpy(W).float())(Vectors([X]).unit())
     np.testing.assert_allclose(z, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("rank", [2, 16])
+def test_a_projection_works_alone_on_arrays_and_tensors(rank):
+    rng = np.random.default_rng(0)
+    W = np.eye(16) + rng.normal(size=(16, rank)) @ rng.normal(size=(rank, 16)) / 16
+    X, project = rng.normal(size=(3, 5, 16)), Projection(torch.from_numpy(W).float())
+    expected = X @ W.T / np.linalg.norm(X @ W.T, axis=-1, keepdims=True)
+    np.testing.assert_allclose(project(X), expected, atol=1e-6)
+    np.testing.assert_allclose(project(X[::-1, 0]), expected[::-1, 0], atol=1e-6)
+    np.testing.assert_allclose(project(X[0, 0].astype(np.float16)), expected[0, 0], atol=2e-3)
+    assert torch.autograd.gradcheck(project, torch.tensor(X[0], requires_grad=True))
+    with pytest.raises(ValueError, match="16 values, but these have 15"):
+        project(X[..., :15])
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -75,7 +89,11 @@ def test_the_head_equals_scikit_learns(classes, C):
     X, y = clustered(600, classes=classes)
     y[:200] = 0
     unit = Vectors([X]).unit()
-    ours = head.fit_head(Vectors([X]), y, head.balanced(y), None, C).logits(unit).softmax(dim=1)
+    ours = (
+        head.fit_head(Vectors([X]), y, head.balanced(y), Projection(), C)
+        .logits(unit)
+        .softmax(dim=1)
+    )
     theirs = LogisticRegression(C=C, class_weight="balanced", tol=1e-8, max_iter=2000)
     expected = theirs.fit(unit.double().numpy(), y).predict_proba(unit.numpy())
     np.testing.assert_allclose(ours, expected, atol=3e-3)
@@ -85,7 +103,11 @@ def test_the_head_equals_scikit_learns(classes, C):
 def test_a_head_of_many_classes_nearly_equals_scikit_learns(C):
     X, y = clustered(3000, classes=60, clusters=60)
     unit = Vectors([X]).unit()
-    ours = head.fit_head(Vectors([X]), y, head.balanced(y), None, C).logits(unit).softmax(dim=1)
+    ours = (
+        head.fit_head(Vectors([X]), y, head.balanced(y), Projection(), C)
+        .logits(unit)
+        .softmax(dim=1)
+    )
     theirs = LogisticRegression(C=C, class_weight="balanced", tol=1e-6, max_iter=2000)
     expected = theirs.fit(unit.double().numpy(), y).predict_proba(unit.numpy())
     assert (ours.numpy().argmax(axis=1) == expected.argmax(axis=1)).mean() > 0.98
@@ -95,9 +117,9 @@ def test_a_head_of_many_classes_nearly_equals_scikit_learns(C):
 def test_a_sampled_head_keeps_a_rare_class(monkeypatch):
     rng, y = np.random.default_rng(0), (np.arange(20_000) < 40).astype(int)
     vectors = Vectors([rng.normal(size=(20_000, 8)) + 3 * np.eye(8)[y]])
-    whole = head.fit_head(vectors, y, head.balanced(y), None, 1).logits(vectors.unit())
+    whole = head.fit_head(vectors, y, head.balanced(y), Projection(), 1).logits(vectors.unit())
     monkeypatch.setattr(head, "HEAD_VALUES", 8 * 2000)
-    sampled = head.fit_head(vectors, y, head.balanced(y), None, 1).logits(vectors.unit())
+    sampled = head.fit_head(vectors, y, head.balanced(y), Projection(), 1).logits(vectors.unit())
     assert not torch.equal(whole, sampled)
     assert (whole.argmax(dim=1) == sampled.argmax(dim=1)).float().mean() > 0.99
 
@@ -109,7 +131,7 @@ def test_the_head_does_not_depend_on_the_order_of_the_rows(monkeypatch, classes,
     X, y = clustered(3000, classes=classes)
     X[:500] = X[0]
     first, second = (
-        head.fit_head(Vectors([X[order]]), y[order], head.balanced(y[order]), None, 100)
+        head.fit_head(Vectors([X[order]]), y[order], head.balanced(y[order]), Projection(), 100)
         for order in (np.arange(3000), np.random.default_rng(0).permutation(3000))
     )
     torch.testing.assert_close(first.weight, second.weight, atol=1e-3, rtol=1e-3)
@@ -129,8 +151,8 @@ def test_the_closed_form_is_near_the_best_rule_and_honours_weights(monkeypatch, 
     y, is_trusted = y[:25_000].copy(), np.arange(25_000) >= 10_000
     y[~is_trusted] = (y[~is_trusted] + 1) % 100
     weights = head.balanced(y, is_trusted.astype(float))
-    fitted = head.fit_head(Vectors([X[:25_000]]), y, weights, None, 1e4, lengths=lengths)
-    chances, guesses = Classifier(None, fitted).likeliest(torch.from_numpy(test)).T.numpy()
+    fitted = head.fit_head(Vectors([X[:25_000]]), y, weights, Projection(), 1e4, lengths=lengths)
+    chances, guesses = Classifier(Projection(), fitted).likeliest(torch.from_numpy(test)).T.numpy()
     assert (guesses == truth).mean() > (best == truth).mean() - 0.04
     assert chances.mean() == pytest.approx((guesses == truth).mean(), abs=0.05)
     assert "closed form" in fitted.notes[0]

@@ -10,7 +10,7 @@ from pairmine.report.geometry import class_plane, cosine_spread
 @pytest.fixture
 def fitted(planted):
     train = planted.run.page.train
-    return train, planted.run.pairs.edges(train)[0], planted.run.model.model_.classifier.W
+    return train, planted.run.pairs.edges(train)[0], planted.run.model.projection_
 
 
 def test_examples_show_both_values_of_the_shortcut(planted, fitted):
@@ -33,8 +33,8 @@ def test_one_row_with_many_partners_does_not_crowd_out_the_rest():
 
 
 def test_the_plane_separates_class_from_shortcut(planted, fitted):
-    train, _, W = fitted
-    plane = class_plane(train, (0, 1), W)
+    train, _, projection = fitted
+    plane = class_plane(train, (0, 1), projection)
     before, after = plane.stages
     assert abs(np.corrcoef(before[:, 1], planted.place[train.rows[plane.places]])[0, 1]) > 0.98
     assert np.corrcoef(after[:, 0], plane.in_second)[0, 1] > 0.9
@@ -42,8 +42,8 @@ def test_the_plane_separates_class_from_shortcut(planted, fitted):
 
 
 def test_cosines_match_a_direct_computation(planted, fitted):
-    train, push, W = fitted
-    spread, same = cosine_spread(train, push, W), train.labels[:, None] == train.labels
+    train, push, projection = fitted
+    spread, same = cosine_spread(train, push, projection), train.labels[:, None] == train.labels
     spaces = train.vectors.unit().numpy(), planted.run.model.transform(train)
     for stage, z in zip(spread.stages, spaces, strict=True):
         cosines = z @ z.T

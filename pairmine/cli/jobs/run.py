@@ -1,7 +1,6 @@
 """The whole job: mine, fit, score and report."""
 
 import json
-import re
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,13 +14,13 @@ from pairmine.encode import Embedded
 from pairmine.encode.api import embed_listing
 from pairmine.encode.inputs import RecordedEncoder, as_embeddings
 from pairmine.encode.layouts import holds_images, list_images
-from pairmine.errors import PairmineError, require_options
+from pairmine.errors import NoRows, PairmineError, require_options
 from pairmine.eval import Report, evaluate
 from pairmine.eval.holdout import hold_out
 from pairmine.mining import Pairs, mine_pairs
 from pairmine.mining.families import families
 from pairmine.mining.request import check_options, training_rows
-from pairmine.projection import Debiaser
+from pairmine.projection.debiaser import Debiaser
 from pairmine.projection.validation import overlap, validation_rows
 from pairmine.report import PAGE_FILE, Page
 from pairmine.runtime.files.paths import Address, Location, PathLike, is_within, locate
@@ -176,8 +175,8 @@ def _embeddings_path(embeddings: PathLike | None, output: PathLike | None) -> Ad
 def _test_rows(whole: Store, train: Store, test_split: str | None) -> Store:
     try:
         test = whole.split(test_split or "test").labelled()
-    except PairmineError as error:
-        raise PairmineError(re.sub(r"--split(?!-)", "--test-split", str(error))) from error
+    except NoRows as error:
+        raise NoRows(error.problem, "Choose a split with labels with --test-split.") from error
     if overlap(test, train):
         raise PairmineError("The training and test rows overlap. Check --split and --test-split.")
     return test

@@ -14,7 +14,6 @@ import torch
 from pairmine.cli.jobs.files import PARQUET_MARK, TRANSFORMED, npy_header
 from pairmine.errors import PairmineError, require_options
 from pairmine.projection.applying import as_model, stream, suited_vectors
-from pairmine.projection.features import features
 from pairmine.runtime.files.paths import Location, PathLike, is_within, locate
 from pairmine.runtime.outputs import check_inputs, staged
 from pairmine.store import as_store
@@ -48,14 +47,14 @@ def transform(
     require_options(reading, as_store)
     fitted, store = as_model(model), as_store(data, **reading).split(split)
     check_inputs(target, store.inputs)
-    W, vectors = fitted.classifier.W, suited_vectors(fitted, store)
+    projection, vectors = fitted.classifier.projection, suited_vectors(fitted, store)
     precision = torch.float16 if store.vectors.dtype == np.float16 else torch.float32
     table, is_part = store.table(), len(store) < store.vectors.starts[-1]
     if is_part:  # the input's row numbers stand in for ids, so the rows stay traceable
         table = pa.table({"id": store.ids} | columns_of(table))
     batches = (
         Batch(z.numpy(), table[span])
-        for span, z in stream(vectors, lambda rows: features(rows, W).to(precision))
+        for span, z in stream(vectors, lambda rows: projection(rows).to(precision))
     )
     for note in account(store):
         log.warning(note)

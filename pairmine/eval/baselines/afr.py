@@ -3,7 +3,7 @@
 import torch
 
 from pairmine.eval.baselines.base import Fitted, Method, Task, balanced_head, standardiser
-from pairmine.projection.logistic import Head
+from pairmine.projection.fitted import Head
 
 RATE = 0.01
 FIRST_C = 0.01  # on standardised features, which the published rate presumes

@@ -10,8 +10,9 @@ import torch
 
 from pairmine.eval.baselines.rows import Rows
 from pairmine.eval.baselines.texts import Texts
+from pairmine.projection.fitted import Head
 from pairmine.projection.head import balanced
-from pairmine.projection.logistic import Head, solve_head
+from pairmine.projection.logistic import solve_head
 
 HEAD_CS = (1.0, 10.0, 100.0, 1000.0)
 

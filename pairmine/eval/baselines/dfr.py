@@ -9,7 +9,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from pairmine.eval.baselines.base import Fitted, Method, Task, standardiser
 from pairmine.eval.baselines.rows import Rows
-from pairmine.projection.logistic import Head
+from pairmine.projection.fitted import Head
 from pairmine.store.sorting import group_by
 
 CS = (1.0, 0.7, 0.3, 0.1, 0.07, 0.03, 0.01)

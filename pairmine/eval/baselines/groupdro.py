@@ -3,7 +3,7 @@
 import torch
 
 from pairmine.eval.baselines.base import Fitted, Method, Task, standardiser
-from pairmine.projection.logistic import Head
+from pairmine.projection.fitted import Head
 
 RATE = 0.01
 GROUP_RATE = 0.1

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import torch
-
 from pairmine.mining import mine_pairs
 from pairmine.mining.edges import Edges
 from pairmine.projection import paper
+from pairmine.projection.fitted import Projection
 from pairmine.projection.trainer import Training, train_map
 from pairmine.runtime.machine import resolve_device
 from pairmine.store import Store
@@ -34,7 +33,7 @@ class Mined:
     def margins(self, reach: tuple[float, float]) -> tuple[float, float]:
         return paper.margins(self.push_above, self.pull_below, reach)
 
-    def train(self, margins: tuple[float, float], steps: int) -> torch.Tensor:
+    def train(self, margins: tuple[float, float], steps: int) -> Projection:
         training = Training(*margins, steps=steps, learning_rate=learning_rate(steps))
         device = resolve_device("auto")
         return train_map(self.store.vectors, self.push, self.pull, training, self.seed, device)

@@ -9,7 +9,7 @@ import torch
 
 from pairmine.eval.baselines.base import HEAD_CS, Fitted, Method, Task, balanced_head
 from pairmine.eval.baselines.rows import Rows
-from pairmine.projection.logistic import Head
+from pairmine.projection.fitted import Head
 
 HELD_OUT = 0.2
 FEWEST_GROUP_ROWS = 5

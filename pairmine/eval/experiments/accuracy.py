@@ -12,6 +12,7 @@ from pairmine.eval.baselines.table import Table
 from pairmine.eval.experiments.study import Study
 from pairmine.mining.edges import Edges
 from pairmine.mining.pull import same_class_cosines
+from pairmine.projection.fitted import Projection
 from pairmine.projection.paper import DEFAULT_REACH
 from pairmine.store.sorting import group_by
 
@@ -20,7 +21,7 @@ REACHES = tuple(product((0.2, DEFAULT_REACH[0]), (0.3, DEFAULT_REACH[1])))
 
 
 def seeds(study: Study) -> Table:
-    rows: list[dict[str, Any]] = [{"model": "plain head", **study.worst([None])}]
+    rows: list[dict[str, Any]] = [{"model": "plain head", **study.worst([Projection()])}]
     rows += [{"model": f"paper, seed {k}", **study.worst([W])} for k, W in enumerate(study.maps)]
     rows.append({"model": "paper, all seeds", **study.worst(study.maps)})
     return _table("by seed", rows, study)
@@ -33,7 +34,7 @@ def ablations(study: Study) -> Table:
         "pull only": [(replace(m, push=nothing), m.margins(DEFAULT_REACH)) for m in study.mined],
         "no margins": [(m, (-1.0, 1.0)) for m in study.mined],
     }
-    maps: dict[str, Any] = {"none (plain head)": [None], "whole": study.maps}
+    maps: dict[str, Any] = {"none (plain head)": [Projection()], "whole": study.maps}
     maps |= {
         name: (mined.train(margins, study.steps) for mined, margins in runs if _has_pairs(mined))
         for name, runs in variants.items()

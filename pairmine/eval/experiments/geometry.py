@@ -9,7 +9,6 @@ from scipy.stats import mannwhitneyu
 from pairmine.eval.baselines.rows import Rows
 from pairmine.eval.baselines.table import Spread, Table
 from pairmine.eval.experiments.study import Study
-from pairmine.projection.trainer import project
 
 MOST_ROWS = 2000
 
@@ -97,7 +96,7 @@ def _usual_values(study: Study) -> dict[str, np.ndarray]:
 
 
 def _spaces(study: Study, rows: Rows) -> dict[str, torch.Tensor]:
-    return {"before W": rows.x, "after W": project(rows.x, study.maps[0])}
+    return {"before W": rows.x, "after W": study.maps[0](rows.x)}
 
 
 def _pairs(study: Study) -> tuple[Rows, tuple[np.ndarray, ...], dict[str, np.ndarray], list[str]]:

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from pairmine.errors import PairmineError
 from pairmine.eval.baselines.base import balanced_head
@@ -14,9 +13,9 @@ from pairmine.eval.baselines.paper_map import Mined, schedule_note
 from pairmine.eval.baselines.rows import Rows, split_rows
 from pairmine.eval.baselines.table import Spread
 from pairmine.mining.selection import checked_count
+from pairmine.projection.fitted import Projection
 from pairmine.projection.paper import DEFAULT_REACH
 from pairmine.projection.plain import PLAIN_C
-from pairmine.projection.trainer import project
 from pairmine.store import as_store
 
 # Part of what W gains is a change of regularisation, so every accuracy is shown at two strengths.
@@ -55,22 +54,22 @@ class Study:
         return [Mined.of(self.train.store, seed) for seed in range(self.seeds)]
 
     @cached_property
-    def maps(self) -> list[torch.Tensor]:
+    def maps(self) -> list[Projection]:
         """The paper's W at pairmine's default settings, for each seed."""
         return [each.train(each.margins(DEFAULT_REACH), self.steps) for each in self.mined]
 
-    def worst(self, maps: Iterable[torch.Tensor | None], name: str = "") -> dict[str, Spread]:
-        """Worst-group test accuracy over `maps`, for each C. None is the identity."""
+    def worst(self, maps: Iterable[Projection], name: str = "") -> dict[str, Spread]:
+        """Worst-group test accuracy over `maps`, for each C."""
         shares: dict[float, list[float | None]] = {C: [] for C in CS}
-        for W in maps:
-            z, z_test = project(self.train.x, W), project(self.test.x, W)
+        for project in maps:
+            z, z_test = project(self.train.x), project(self.test.x)
             for C in CS:
                 logits = balanced_head(self.train, z, C).logits(z_test)
                 shares[C].append(self.test.score(logits).worst_group.accuracy)
         return {f"{name} C={C:g}".strip(): Spread.of(shares[C]) for C in CS}
 
     def before_and_after(self) -> dict[str, Spread]:
-        return self.worst([None], "plain") | self.worst(self.maps, "paper")
+        return self.worst([Projection()], "plain") | self.worst(self.maps, "paper")
 
     @property
     def notes(self) -> list[str]:
