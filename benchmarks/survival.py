@@ -77,9 +77,9 @@ def run(line: str, folder: Path, stop: Stop | None = None) -> Outcome:
 
 def _child(line: str, folder: Path, stop: Stop | None, pipe: Any) -> None:
     from pairmine.cli import app
-    from pairmine.store import shards
+    from pairmine.store.shards import write
 
-    shards.SHARD_BYTES = 1 << 20  # so that small data has several
+    write.SHARD_BYTES = 1 << 20  # so that small data has several
     os.chdir(folder)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     changes, recorded, stderr = count(), [], io.StringIO()

@@ -15,7 +15,7 @@ import pyarrow as pa
 from benchmarks.meter import run_command
 from benchmarks.mining.data import Source
 from pairmine.store.batches import Batch
-from pairmine.store.shards import write_store
+from pairmine.store.shards.write import write_store
 
 
 def command(*words: object) -> None:

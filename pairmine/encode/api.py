@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pairmine.encode.cache import CHECKSUM, Cache
 from pairmine.encode.embedded import Embedded, SavedEmbedded
 from pairmine.encode.encoder import Encoder, load_encoder, load_recorded, short_digest
-from pairmine.encode.journal import CHECKSUM, Known
 from pairmine.encode.layouts import Listing, list_images
 from pairmine.encode.names import DEFAULT
 from pairmine.encode.pipeline import encode_all
@@ -27,8 +27,8 @@ from pairmine.runtime.runner import Workers
 from pairmine.store import Store
 from pairmine.store import open as open_store
 from pairmine.store.checking import Checker
-from pairmine.store.shards import write_store
-from pairmine.store.spaces import differences
+from pairmine.store.shards.write import write_store
+from pairmine.store.store import differences
 
 log = logging.getLogger("pairmine")
 
@@ -101,7 +101,7 @@ def embed_listing(
 
         checkpoints = Checkpoints(lock.work / f"encoding-{short_digest(encoder.record)}")
         checkpoints.folder.mkdir(exist_ok=True)
-        known = Known.find(checkpoints, reusable).checksums
+        known = Cache.find(checkpoints, reusable).checksums
         outcome = encode_all(images, encoder.towers, device, precision, checkpoints, known, workers)
         table = images.table.append_column(CHECKSUM, pa.array(outcome.checksums, pa.string()))
         table = table.filter(table[CHECKSUM].is_valid())
@@ -112,7 +112,7 @@ def embed_listing(
         _warn_of_copies(table)
         # An unchanged store is left alone, and so keeps its index.
         if reusable is None or reusable.metadata != table:
-            batches = Checker().check(Known.find(checkpoints, reusable).batches(table))
+            batches = Checker().check(Cache.find(checkpoints, reusable).batches(table))
             write_store(batches, lock, encoder=encoder.record, overwrite=True)
         store = open_store(output)
     return Embedded(

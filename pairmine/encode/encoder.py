@@ -16,7 +16,7 @@ from pairmine.encode.names import LOCAL, resolve
 from pairmine.encode.towers import LOADERS, Towers
 from pairmine.errors import PairmineError
 from pairmine.runtime.files.paths import PathLike
-from pairmine.store.spaces import differences
+from pairmine.store.store import differences
 
 # A folder's path differs between machines, so its record names only the weights.
 LOCAL_FOLDER = "local folder"

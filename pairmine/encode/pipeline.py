@@ -3,31 +3,29 @@
 import logging
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import xxhash
 from PIL.Image import Image
 
+from pairmine.encode.cache import CacheWriter
 from pairmine.encode.decoding import BrokenImage, decode
-from pairmine.encode.journal import Journal
 from pairmine.encode.layouts import Listing
 from pairmine.encode.precision import Inference
 from pairmine.encode.towers import Towers
 from pairmine.runtime.checkpoints import Checkpoints
-from pairmine.runtime.machine import map_on_cores, resolve_device, spans
+from pairmine.runtime.machine import batched, map_on_cores, resolve_device, spans
 from pairmine.runtime.progress import track
 from pairmine.runtime.runner import Workers
 
 log = logging.getLogger("pairmine")
 
-T = TypeVar("T")
 BATCH_SIZES = {"cpu": 16, "cuda": 64}
 IMAGES_PER_TASK = 8
 SKIPPED = "Skipped %r: %s."
@@ -101,62 +99,47 @@ class _Tile:
             return self._infer
 
     def __call__(self, images: Listing) -> Outcome:
-        journal = Journal(self.checkpoints, self.known)
-        return _encode_new(images, self.towers.preprocess, self.infer, journal)
+        """Encode every image that the cache lacks. An interruption keeps what is done."""
+        outcome, infer = Outcome(), self.infer
+        cache = CacheWriter(self.checkpoints, self.known)
+        waiting: dict[str, torch.Tensor] = {}
 
+        def load(sources: list[Path | bytes]) -> list[_Loaded]:
+            return [_load(source, self.towers.preprocess, cache) for source in sources]
 
-def _encode_new(
-    images: Listing,
-    preprocess: Callable[[Image], torch.Tensor],
-    infer: Inference,
-    journal: Journal,
-) -> Outcome:
-    """Add to the journal every image that it lacks. An interruption keeps what is done."""
-    outcome = Outcome()
-    waiting: dict[str, torch.Tensor] = {}
+        def encode_waiting() -> None:
+            cache.add(list(waiting), infer(torch.stack(list(waiting.values()))).numpy())
+            outcome.encoded += len(waiting)
+            waiting.clear()
 
-    def load(sources: list[Path | bytes]) -> list[_Loaded]:
-        return [_load(source, preprocess, journal) for source in sources]
-
-    def encode_waiting() -> None:
-        journal.add(list(waiting), infer(torch.stack(list(waiting.values()))).numpy())
-        outcome.encoded += len(waiting)
-        waiting.clear()
-
-    tasks = map_on_cores(load, _runs(images.contents(), IMAGES_PER_TASK))
-    try:
-        with closing(tasks), track("Encoding images", len(images.table)) as advance:  # type: ignore[type-var]
-            for row, image in enumerate(image for task in tasks for image in task):
-                outcome.checksums.append(image.checksum)
-                if image.fault:
-                    name = images.name(row)
-                    outcome.skipped[name] = image.fault
-                    log.warning(SKIPPED, name, image.fault)
-                elif image.checksum and image.pixels is not None:
-                    waiting[image.checksum] = image.pixels
-                if len(waiting) == BATCH_SIZES[infer.device.type]:
+        tasks = map_on_cores(load, batched(images.contents(), IMAGES_PER_TASK))
+        try:
+            with closing(tasks), track("Encoding images", len(images.table)) as advance:  # type: ignore[type-var]
+                for row, image in enumerate(image for task in tasks for image in task):
+                    outcome.checksums.append(image.checksum)
+                    if image.fault:
+                        name = images.name(row)
+                        outcome.skipped[name] = image.fault
+                        log.warning(SKIPPED, name, image.fault)
+                    elif image.checksum and image.pixels is not None:
+                        waiting[image.checksum] = image.pixels
+                    if len(waiting) == BATCH_SIZES[infer.device.type]:
+                        encode_waiting()
+                    advance(1)
+                if waiting:
                     encode_waiting()
-                advance(1)
-            if waiting:
-                encode_waiting()
-    finally:
-        journal.save()
-    outcome.precisions |= infer.used
-    return outcome
+        finally:
+            cache.save()
+        outcome.precisions |= infer.used
+        return outcome
 
 
 def _load(
-    source: Path | bytes, preprocess: Callable[[Image], torch.Tensor], journal: Journal
+    source: Path | bytes, preprocess: Callable[[Image], torch.Tensor], cache: CacheWriter
 ) -> _Loaded:
     try:
         content = source if isinstance(source, bytes) else source.read_bytes()
         checksum = xxhash.xxh3_128_hexdigest(content)
-        return _Loaded(checksum, None if checksum in journal else preprocess(decode(content)))
+        return _Loaded(checksum, None if checksum in cache else preprocess(decode(content)))
     except (BrokenImage, OSError) as error:
         return _Loaded(None, fault=getattr(error, "strerror", None) or str(error) or "unreadable")
-
-
-def _runs(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    items = iter(items)
-    while run := list(islice(items, size)):
-        yield run

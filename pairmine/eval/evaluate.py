@@ -19,9 +19,8 @@ from pairmine.projection.fitted import Classifier
 from pairmine.projection.seen import Overlap
 from pairmine.runtime.files.paths import PathLike
 from pairmine.store import Vectors, as_store
-from pairmine.store.accounting import account
-from pairmine.store.groups import attribute_columns
-from pairmine.store.store import encode
+from pairmine.store.attributes import attribute_columns
+from pairmine.store.store import account, encode
 
 
 def evaluate(

@@ -17,7 +17,7 @@ from pairmine.runtime.files.paths import Location, children
 from pairmine.runtime.machine import spans
 from pairmine.runtime.runner import Runner, Workers
 from pairmine.store import Store, Vectors
-from pairmine.store.shards import SHARD_BYTES
+from pairmine.store.shards.write import SHARD_BYTES
 
 log = logging.getLogger("pairmine")
 

@@ -17,7 +17,7 @@ from pairmine.runtime.files.paths import Location
 from pairmine.runtime.machine import serial_kernels
 from pairmine.runtime.runner import Runner, Workers
 from pairmine.store import Store
-from pairmine.store.accounting import account
+from pairmine.store.store import account
 
 
 def mine(request: Request, workers: Workers, work: Location | None = None) -> Pairs:

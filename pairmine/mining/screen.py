@@ -21,7 +21,7 @@ from pairmine.mining.kernels import CODE_LIMIT
 from pairmine.runtime.checkpoints import Arrays
 from pairmine.runtime.files.arrays import Array
 from pairmine.store import Vectors
-from pairmine.store.stack import Stack
+from pairmine.store.vectors import ChunkedMatrix
 
 # Covers float32 rounding, as a share of a row's length. The worst of it is in the leftover
 # length, which is the square root of a difference of squares.
@@ -107,8 +107,8 @@ class Encoder:
 class CodeScreen:
     """Every row's code. A `shrink` below 1 narrows the test and gives up the guarantee."""
 
-    codes: Stack
-    facts: Stack
+    codes: ChunkedMatrix
+    facts: ChunkedMatrix
     scale: float
     shrink: float = 1.0
 
@@ -117,7 +117,9 @@ class CodeScreen:
         """`parts` hold the rows in `order`, so that rows which are used together lie together."""
         places = np.empty(len(order), np.int32)
         places[order] = np.arange(len(order), dtype=np.int32)
-        codes, facts = (Stack([part[key] for part in parts], places) for key in ("codes", "facts"))
+        codes, facts = (
+            ChunkedMatrix([part[key] for part in parts], places) for key in ("codes", "facts")
+        )
         return CodeScreen(codes, facts, scale)
 
     def take(self, rows: np.ndarray) -> torch.Tensor:

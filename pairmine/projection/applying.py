@@ -11,7 +11,7 @@ from pairmine.projection.model import Model
 from pairmine.runtime.files.paths import PathLike
 from pairmine.runtime.progress import track
 from pairmine.store import Store, Vectors
-from pairmine.store.spaces import differences
+from pairmine.store.store import differences
 
 R = TypeVar("R")
 

@@ -24,9 +24,9 @@ from pairmine.projection.validation import Validation
 from pairmine.runtime.files.paths import Address, Location, PathLike, is_paths
 from pairmine.runtime.outputs import Output
 from pairmine.store import Store, Vectors, as_store, is_table
-from pairmine.store.arrays import to_column, to_numpy
 from pairmine.store.columns import Columns
-from pairmine.store.records import embedding_names
+from pairmine.store.in_memory import to_column, to_numpy
+from pairmine.store.tables.embeddings import embedding_names
 from pairmine.store.values import places_among
 
 

@@ -21,7 +21,7 @@ from pairmine.projection.space import Space
 from pairmine.projection.validation import Validation
 from pairmine.runtime.files.paths import Location
 from pairmine.store import Store
-from pairmine.store.accounting import account
+from pairmine.store.store import account
 
 METHODS = ("auto", "paper", "linear")
 

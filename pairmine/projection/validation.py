@@ -11,7 +11,7 @@ from pairmine.projection.fitted import Classifier
 from pairmine.projection.groupby import joint_groups
 from pairmine.runtime.files.paths import locate
 from pairmine.store import Store, as_store
-from pairmine.store.groups import attribute_columns
+from pairmine.store.attributes import attribute_columns
 from pairmine.store.store import encode
 
 

@@ -1,7 +1,7 @@
 """Embeddings on disk and in memory: Arrow shards, and readers for outside formats."""
 
-from pairmine.store.arrays import as_store, is_table
-from pairmine.store.sources import import_data, open
+from pairmine.store.in_memory import as_store, is_table
+from pairmine.store.opening import import_data, open
 from pairmine.store.store import Store
 from pairmine.store.vectors import Vectors
 

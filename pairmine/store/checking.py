@@ -10,7 +10,7 @@ import xxhash
 from pairmine.errors import PairmineError
 from pairmine.store.batches import Batch, piece_spans
 from pairmine.store.columns import Columns, assign_roles
-from pairmine.store.records import from_lists
+from pairmine.store.tables.embeddings import from_lists
 
 log = logging.getLogger("pairmine")
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairmine.errors import PairmineError, listing
-from pairmine.store.suffixes import TABLE_SUFFIXES
+from pairmine.store.tables.suffixes import TABLE_SUFFIXES
 
 ROLES = ("id", "label", "split")
 NO_ID = "none"  # as --id-column, when the column `id` does not tell rows apart

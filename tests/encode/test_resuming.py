@@ -4,7 +4,7 @@ import pytest
 
 import pairmine
 from pairmine import PairmineError
-from pairmine.encode import journal
+from pairmine.encode import cache
 from pairmine.encode.precision import Inference
 
 
@@ -44,7 +44,7 @@ def test_an_interrupted_run_resumes(
 
 def test_work_is_on_disk_before_the_run_ends(tmp_path, colours, clip, monkeypatch):
     """So a killed process, which runs no clean-up, can be resumed too."""
-    monkeypatch.setattr(journal, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(cache, "SAVE_SECONDS", 0)
     interrupt_second_batch(monkeypatch, lambda: shutil.copytree(tmp_path / "a", tmp_path / "b"))
     with pytest.raises(KeyboardInterrupt):
         pairmine.embed(colours, tmp_path / "a/store", model=clip)

@@ -20,7 +20,7 @@ from benchmarks import loopback
 from benchmarks.meter import watching
 from pairmine import Pairs, mine_pairs
 from pairmine.store.batches import Batch
-from pairmine.store.shards import write_store
+from pairmine.store.shards.write import write_store
 
 pytest.importorskip("ray", reason="Ray, an optional extra, is not installed")
 

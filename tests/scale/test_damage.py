@@ -12,14 +12,14 @@ from planted import clustered
 import pairmine
 from pairmine import PairmineError, Pairs, mine_pairs
 from pairmine.runtime import commit
-from pairmine.store import shards
+from pairmine.store.shards import write
 
 RELEASED = Path(__file__).parent / "format-1"
 
 
 @pytest.fixture
 def store(data, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 600_000)
+    monkeypatch.setattr(write, "SHARD_BYTES", 600_000)
     monkeypatch.setattr("pairmine.store.batches.PIECE_BYTES", 50_000)
     assert pairmine.info(pairmine.import_data("data.parquet", "store"))["shards"] > 2
     return Path("store")
@@ -137,7 +137,7 @@ def test_a_swap_that_was_killed_between_its_renames_leaves_the_old_output():
 
 
 def test_many_small_shards_are_read_as_one_and_still_checked(data, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 30_000)
+    monkeypatch.setattr(write, "SHARD_BYTES", 30_000)
     monkeypatch.setattr("pairmine.store.batches.PIECE_BYTES", 20_000)
     store = pairmine.import_data("data.parquet", "store")
     assert pairmine.info(store)["shards"] > 50 and len(store.vectors.chunks) == 1

@@ -9,7 +9,7 @@ import pytest
 
 import pairmine
 from pairmine import PairmineError, as_store
-from pairmine.store.groups import attribute_columns
+from pairmine.store.attributes import attribute_columns
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -134,8 +134,8 @@ def test_splits_may_be_numbered_afresh_but_not_joined_by_those_numbers(X, y):
 
 def test_an_older_store_opens_with_its_repeated_ids(table):
     from pairmine.store.columns import Columns
-    from pairmine.store.records import from_table
-    from pairmine.store.shards import write_store
+    from pairmine.store.shards.write import write_store
+    from pairmine.store.tables.embeddings import from_table
 
     write_store(from_table(table.take([0, 1, 1]), Columns()), "s")
     assert pairmine.open("s").ids.to_pylist() == ["r0", "r1", "r1"]

@@ -15,9 +15,10 @@ from pairmine.mining.index import index_folder
 from pairmine.runtime.locks import locked
 from pairmine.runtime.manifests import write_manifest
 from pairmine.runtime.outputs import staged
-from pairmine.store import batches, gathering, shards
+from pairmine.store import batches, concat
 from pairmine.store.batches import Batch
 from pairmine.store.checking import DIGEST_BLOCK
+from pairmine.store.shards import write
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -34,7 +35,7 @@ def snapshot(folder="store"):
 
 
 def test_shards_are_plain_arrow_files(table, X, monkeypatch):
-    monkeypatch.setattr(shards, "SHARD_BYTES", 200)
+    monkeypatch.setattr(write, "SHARD_BYTES", 200)
     monkeypatch.setattr(batches, "PIECE_BYTES", 64)
     pq.write_table(table, "a.parquet")
     store = pairmine.import_data("a.parquet", "store")
@@ -49,14 +50,14 @@ def test_a_failed_write_leaves_nothing(X, monkeypatch):
     def fail(table, path):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(shards, "_write_shard", fail)
+    monkeypatch.setattr(write, "_write_shard", fail)
     with pytest.raises(OSError, match="No space"):
-        shards.write_store([Batch(X, pa.table({}))], "store")
+        write.write_store([Batch(X, pa.table({}))], "store")
     assert not list(Path().iterdir())
 
 
 def test_large_decoded_input_moves_to_a_file(table, X, monkeypatch):
-    monkeypatch.setattr(gathering, "SPILL_BYTES", 100)
+    monkeypatch.setattr(concat, "SPILL_BYTES", 100)
     pq.write_table(table, "a.parquet")
     (chunk,) = pairmine.open("a.parquet").vectors.chunks
     assert isinstance(chunk.base, np.memmap)
@@ -77,7 +78,7 @@ def test_streaming_leaves_little_of_a_file_resident(monkeypatch):
         peaks.extend(resident_bytes() for _ in rows)
         raise StopIteration
 
-    monkeypatch.setattr("pairmine.store.sources.write_store", measure)
+    monkeypatch.setattr("pairmine.store.opening.write_store", measure)
     with pytest.raises(StopIteration):
         pairmine.import_data("a.npy", "store")
     assert max(peaks) - peaks[0] < 20 << 20  # of 64 MB
@@ -163,7 +164,7 @@ def test_two_appends_cannot_run_at_once(store):
 
 def test_stores_of_different_encoders_are_not_joined(X):
     for name in ("one", "other"):
-        shards.write_store([Batch(X, pa.table({}))], name, encoder={"model": name, "weights": name})
+        write.write_store([Batch(X, pa.table({}))], name, encoder={"model": name, "weights": name})
     with pytest.raises(PairmineError, match="different encoders"):
         pairmine.open(["one", "other"])
     with pytest.raises(PairmineError, match="different encoders"):

@@ -7,8 +7,8 @@ import pytest
 
 import pairmine
 from pairmine import PairmineError, as_store
-from pairmine.store.accounting import account
-from pairmine.store.groups import attribute_columns
+from pairmine.store.attributes import attribute_columns
+from pairmine.store.store import account
 
 pytestmark = pytest.mark.usefixtures("here")
 

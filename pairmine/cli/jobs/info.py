@@ -10,7 +10,7 @@ from pairmine.runtime.commit import INDEX_FOLDER, whole_version
 from pairmine.runtime.files.paths import Address, Location, children, locate
 from pairmine.runtime.manifests import kind_of, read_manifest, read_output
 from pairmine.store import Store, as_store
-from pairmine.store.sharded import verify_store
+from pairmine.store.shards.read import verify_store
 from pairmine.store.store import encode
 
 

@@ -14,7 +14,7 @@ from pairmine.eval.cosine import CosineRule
 from pairmine.projection.applying import apply, as_model, suited_vectors
 from pairmine.runtime.files.paths import PathLike, is_paths, locate, locate_all
 from pairmine.runtime.outputs import check_inputs, check_target, staged
-from pairmine.store.accounting import account
+from pairmine.store.store import account
 
 log = logging.getLogger("pairmine")
 

@@ -27,8 +27,8 @@ from pairmine.runtime.files.paths import Address, Location, PathLike, is_within,
 from pairmine.runtime.manifests import write_manifest
 from pairmine.runtime.outputs import lock_output, staged
 from pairmine.store import Store, as_store
-from pairmine.store.accounting import account
-from pairmine.store.groups import attribute_columns
+from pairmine.store.attributes import attribute_columns
+from pairmine.store.store import account
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,10 +17,10 @@ from pairmine.projection.applying import as_model, stream, suited_vectors
 from pairmine.runtime.files.paths import Location, PathLike, is_within, locate
 from pairmine.runtime.outputs import check_inputs, staged
 from pairmine.store import as_store
-from pairmine.store.accounting import account
 from pairmine.store.batches import Batch, columns_of
 from pairmine.store.readers import READERS
-from pairmine.store.shards import write_store
+from pairmine.store.shards.write import write_store
+from pairmine.store.store import account
 
 log = logging.getLogger("pairmine")
 

@@ -21,10 +21,10 @@ from pairmine.errors import PairmineError, require_choice
 from pairmine.runtime.files.paths import PathLike
 from pairmine.runtime.manifests import kind_of
 from pairmine.store.columns import assign_roles, stack_tables
-from pairmine.store.gathering import tidy_roles
+from pairmine.store.concat import tidy_roles
 from pairmine.store.ids import require_unique
-from pairmine.store.readers.formats import READERS, find_reader
-from pairmine.store.suffixes import IMAGE_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES
+from pairmine.store.readers import READERS, find_reader
+from pairmine.store.tables.suffixes import IMAGE_SUFFIXES, TABLE_SUFFIXES, TEXT_SUFFIXES
 
 __all__ = ["Listing", "holds_images", "list_images"]
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from pairmine.errors import PairmineError
 from pairmine.store import Store, Vectors
-from pairmine.store.accounting import account
-from pairmine.store.readers import natural_key
-from pairmine.store.suffixes import IMAGE_SUFFIXES
+from pairmine.store.readers.folders import natural_key
+from pairmine.store.store import account
+from pairmine.store.tables.suffixes import IMAGE_SUFFIXES
 
 log = logging.getLogger("pairmine")
 

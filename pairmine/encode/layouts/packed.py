@@ -18,8 +18,8 @@ from pairmine.errors import PairmineError, listing
 from pairmine.store.batches import columns_of
 from pairmine.store.columns import assign_roles, require_column, role_column, stack_tables
 from pairmine.store.readers.arrow import ipc_records
-from pairmine.store.records import with_class_names
 from pairmine.store.tables import reading
+from pairmine.store.tables.embeddings import with_class_names
 
 SUFFIXES = (".parquet", ".arrow")
 SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"II*\0", b"MM\0*")

@@ -14,10 +14,10 @@ from pairmine.encode.layouts.listing import Listing, walk
 from pairmine.errors import PairmineError, listing
 from pairmine.store.columns import Columns, assign_roles, match_column, require_column
 from pairmine.store.ids import as_keys
-from pairmine.store.keys import SAMPLE, Lookup, best_form
-from pairmine.store.label_files import name_columns
-from pairmine.store.suffixes import IMAGE_SUFFIXES, TABLE_SUFFIXES, suffix_of
+from pairmine.store.labels.files import name_columns
+from pairmine.store.labels.keys import SAMPLE, Lookup, best_form
 from pairmine.store.tables import read_table, reading, text_pieces
+from pairmine.store.tables.suffixes import IMAGE_SUFFIXES, TABLE_SUFFIXES, suffix_of
 
 log = logging.getLogger("pairmine")
 

@@ -19,8 +19,8 @@ from pairmine.encode.layouts.tables import TableColumns
 from pairmine.errors import PairmineError, listing
 from pairmine.runtime.progress import track
 from pairmine.store.columns import assign_roles
-from pairmine.store.suffixes import IMAGE_SUFFIXES
 from pairmine.store.tables import reading
+from pairmine.store.tables.suffixes import IMAGE_SUFFIXES
 from pairmine.store.values import typed
 
 log = logging.getLogger("pairmine")

@@ -23,7 +23,7 @@ from pairmine.runtime.files.paths import PathLike
 from pairmine.runtime.progress import track
 from pairmine.store import Store, as_store
 from pairmine.store import open as open_store
-from pairmine.store.accounting import account
+from pairmine.store.store import account
 
 # Every other need is a part of the prompt set.
 FROM_ROWS = {"images": "training images", "labels": "labels", "groups": "true groups"}

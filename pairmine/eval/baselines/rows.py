@@ -15,7 +15,7 @@ from pairmine.mining.request import training_rows
 from pairmine.projection.applying import map_rows
 from pairmine.projection.groupby import joint_groups
 from pairmine.store import Store
-from pairmine.store.groups import attribute_columns
+from pairmine.store.attributes import attribute_columns
 from pairmine.store.splits import usual_name
 from pairmine.store.store import encode
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,10 +12,10 @@ from pairmine.errors import PairmineError
 from pairmine.runtime.files.mapping import map_file
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
-from pairmine.store.readers.source import renamed
-from pairmine.store.records import from_table
 from pairmine.store.tables import reading
+from pairmine.store.tables.embeddings import from_table
 
+T = TypeVar("T", pa.Table, pa.RecordBatch)
 END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
 
@@ -26,6 +26,14 @@ def read_parquet(
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
         for record in file.iter_batches(batch_size=2048):
             yield from from_table(renamed(record, names) if names else record, columns)
+
+
+def renamed(table: T, names: Mapping[Any, str]) -> T:
+    """The columns that a lake's schema still has, which it knows by field id or by another name."""
+    ids = {each.name: (each.metadata or {}).get(b"PARQUET:field_id") for each in table.schema}
+    now = {old: names.get(old) or names.get(int(number or -1)) for old, number in ids.items()}
+    kept = {old: new for old, new in now.items() if new}
+    return table.select(list(kept)).rename_columns(list(kept.values())) if kept else table
 
 
 def read_orc(path: Path, columns: Columns) -> Iterator[Batch]:

@@ -5,12 +5,12 @@ from collections.abc import Hashable
 from pathlib import Path
 
 from pairmine.errors import PairmineError
-from pairmine.store.delimited import LABEL_NAMES
+from pairmine.store.readers import Source
 from pairmine.store.readers.numpy import map_npy
-from pairmine.store.readers.source import Source
 from pairmine.store.splits import USUAL_NAMES, split_in, words_of
-from pairmine.store.suffixes import TABLE_SUFFIXES, suffix_of
 from pairmine.store.tables import reading
+from pairmine.store.tables.delimited import LABEL_NAMES
+from pairmine.store.tables.suffixes import TABLE_SUFFIXES, suffix_of
 
 LABEL_WORDS = set(LABEL_NAMES) - {"class", "category"}  # class_3.npy holds one class's rows
 ID_WORDS = {"id", "ids"}

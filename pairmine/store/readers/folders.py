@@ -12,13 +12,12 @@ import pyarrow as pa
 
 from pairmine.errors import PairmineError, listing
 from pairmine.runtime.manifests import kind_of, read_manifest
+from pairmine.store.readers import Source, find_reader
 from pairmine.store.readers.companions import with_companions
-from pairmine.store.readers.formats import find_reader
 from pairmine.store.readers.lakes import lake_sources
-from pairmine.store.readers.source import Source
 from pairmine.store.splits import splits_of
-from pairmine.store.suffixes import SHEETS, suffix_of
 from pairmine.store.tables import reading
+from pairmine.store.tables.suffixes import SHEETS, suffix_of
 from pairmine.store.values import typed
 
 log = logging.getLogger("pairmine")

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import pyarrow.parquet as pq
 
 from pairmine.errors import PairmineError, listing
-from pairmine.store.readers.source import Source
+from pairmine.store.readers import Source
 from pairmine.store.tables import open_text, reading
 
 Record = dict[str, Any]

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
-from pairmine.store.headless import counts_rows, is_headless, with_roles
-from pairmine.store.records import embedding_names, embeddings_in, from_table
 from pairmine.store.tables import text_pieces, whole
+from pairmine.store.tables.embeddings import embedding_names, embeddings_in, from_table
+from pairmine.store.tables.headerless import counts_rows, is_headerless, with_roles
 
 log = logging.getLogger("pairmine")
 
@@ -32,13 +32,13 @@ def read_delimited(path: Path, columns: Columns) -> Iterator[Batch]:
     if not path.stat().st_size or (first := next(filter(len, pieces()), None)) is None:
         return  # Spark writes an empty file for an empty partition
     names = embedding_names(first.to_batches()[0], columns)
-    headless = is_headless(first.column_names)
-    unsure = set(names[:EDGE] + names[-EDGE:]) if headless and len(names) > 1 else set()
+    headerless = is_headerless(first.column_names)
+    unsure = set(names[:EDGE] + names[-EDGE:]) if headerless and len(names) > 1 else set()
     others = whole((piece.drop_columns([*{*names} - unsure]) for piece in pieces()), path)
     if unsure:
         names = _dimensions(names, others, first, columns)
         others = others.drop_columns([*unsure.intersection(names)])
-    if headless and any(map(str.isdigit, before := others.column_names)):
+    if headerless and any(map(str.isdigit, before := others.column_names)):
         others = with_roles(others, columns, numbers="index")
         roles = (f"{a} as {b!r}" for a, b in zip(before, others.column_names, strict=True))
         log.warning("%s names no columns. Counting from 0, read %s.", path, ", ".join(roles))

@@ -23,7 +23,7 @@ from pairmine.runtime.progress import track
 from pairmine.store.batches import Batch
 from pairmine.store.checking import LEFT_OUT, Digest
 from pairmine.store.columns import Columns
-from pairmine.store.records import from_table
+from pairmine.store.tables.embeddings import from_table
 
 JOINED_BYTES = 256 << 20
 WORTH_JOINING = 32
@@ -31,18 +31,18 @@ Entry = dict[str, Any]  # of one shard, in the manifest
 
 
 @dataclass(frozen=True)
-class Sharded:
+class Shards:
     manifest: dict[str, Any]
     unread: list[Batch]  # each shard's columns and faults; of its vectors, only the shape is real
     values: list[FileArray]
 
     @staticmethod
-    def open(path: Location) -> "Sharded":
-        def read(folder: Location) -> Sharded:
+    def open(path: Location) -> "Shards":
+        def read(folder: Location) -> Shards:
             manifest = read_manifest(folder, "store")
             each = map if isinstance(folder, Path) else at_once
             shards = list(each(lambda entry: _open_shard(folder, entry), manifest["shards"]))
-            return Sharded(manifest, [shard[0] for shard in shards], [shard[1] for shard in shards])
+            return Shards(manifest, [shard[0] for shard in shards], [shard[1] for shard in shards])
 
         return read_steadily(path, read)
 
@@ -75,7 +75,7 @@ def verify_store(path: Location) -> None:
                     digest.update(shard.vectors)
                 drop_pages(shard.mapping)
             except Damaged as error:
-                faults.append(f"{entry['file']} ({error.args[1]})")
+                faults.append(f"{entry['file']} ({error.reason})")
             advance(1)
     if faults:
         raise PairmineError(

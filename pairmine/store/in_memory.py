@@ -9,16 +9,16 @@ import pyarrow as pa
 
 from pairmine.errors import PairmineError, listing
 from pairmine.runtime.files.paths import Address, is_paths
-from pairmine.store import sources
+from pairmine.store import opening as sources
 from pairmine.store.batches import Batch, columns_of
 from pairmine.store.checking import Checker
 from pairmine.store.columns import ROLES, Columns, assign_roles, role_column
-from pairmine.store.gathering import gather, require_unique_ids
-from pairmine.store.keys import Lookup, find_keys
+from pairmine.store.concat import concatenate, require_unique_ids
+from pairmine.store.labels.keys import Lookup, find_keys
 from pairmine.store.readers import with_fields
 from pairmine.store.readers.tensors import is_tensor, to_numpy
-from pairmine.store.records import from_lists, from_table
 from pairmine.store.store import Store
+from pairmine.store.tables.embeddings import from_lists, from_table
 from pairmine.store.values import tidy
 
 
@@ -52,7 +52,7 @@ def as_store(
         raise PairmineError("`labels` names a file that goes with a path. Give these labels as y.")
     elif not isinstance(X, Store):
         rows = Checker(columns, skip_invalid).check(_batches(X, columns))
-        X = gather(rows, copy=_is_hugging_face(X))
+        X = concatenate(rows, copy=_is_hugging_face(X))
         require_unique_ids(X)
         return X if y is None else _with_labels(X, y, np.arange(X.vectors.starts[-1]))
     elif columns != Columns():

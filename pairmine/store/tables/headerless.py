@@ -9,7 +9,7 @@ from pairmine.store.splits import USUAL_NAMES
 from pairmine.store.values import spelling
 
 
-def is_headless(names: list[str]) -> bool:
+def is_headerless(names: list[str]) -> bool:
     """pandas numbers the columns that have no names, and so does `read_rows`."""
     return len(names) > 1 and all(name.isdigit() or name == "index" for name in names)
 

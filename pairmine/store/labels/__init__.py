@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pairmine.errors import PairmineError, listing
 from pairmine.store.batches import Batch, columns_of
 from pairmine.store.columns import Columns, match_column, role_on_one_side
-from pairmine.store.keys import INDEX, Form, Key, Lookup, find_keys, is_row_number
+from pairmine.store.labels.keys import INDEX, Form, Key, Lookup, find_keys, is_row_number
 from pairmine.store.splits import usual_name
 from pairmine.store.values import spelling
 

@@ -5,7 +5,6 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 from zipfile import BadZipFile, ZipFile
@@ -14,9 +13,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairmine.errors import PairmineError, listing
-from pairmine.store.delimited import LABEL_NAMES, read_rows, under_header
-from pairmine.store.json_rows import json_rows
-from pairmine.store.suffixes import JSON, SHEETS, TABLE_SUFFIXES, suffix_of
+from pairmine.runtime.machine import batched
+from pairmine.store.tables.delimited import LABEL_NAMES, read_rows, under_header
+from pairmine.store.tables.json_rows import json_rows
+from pairmine.store.tables.suffixes import JSON, SHEETS, TABLE_SUFFIXES, suffix_of
 from pairmine.store.values import spelling, typed
 
 PIECE_ROWS = 1024
@@ -84,7 +84,7 @@ def text_pieces(path: Path, encoding: str | None = None) -> Iterator[pa.Table]:
         return
     with open_text(path, encoding) as file:
         if suffix in JSON:
-            yield from map(_from_objects, _pieces(json_rows(file, by_line=suffix != ".json")))
+            yield from map(_from_objects, batched(json_rows(file, suffix != ".json"), PIECE_ROWS))
         else:
             yield from _from_cells(read_rows(file, spaced=suffix == ".txt"))
 
@@ -97,16 +97,12 @@ def whole(pieces: Iterable[pa.Table], path: Path) -> pa.Table:
     return pa.table([typed(column) for column in table.columns], table.column_names)
 
 
-def _pieces(rows: Iterator[Any]) -> Iterator[list[Any]]:
-    return iter(lambda: list(islice(rows, PIECE_ROWS)), [])
-
-
 def _from_cells(rows: Iterator[list[str]]) -> Iterator[pa.Table]:
     names = next(rows)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise PairmineError(f"several columns are called {listing(repeated)}. Rename them.")
     yield pa.schema(dict.fromkeys(names, pa.string())).empty_table()
-    for piece in _pieces(rows):
+    for piece in batched(rows, PIECE_ROWS):
         yield pa.table([pa.array(cells) for cells in zip(*piece, strict=True)], names)
 
 

@@ -28,7 +28,7 @@ class _Run:
     rows: int = 0
 
 
-def gather(batches: Iterable[Batch], *, copy: bool = True) -> Store:
+def concatenate(batches: Iterable[Batch], *, copy: bool = True) -> Store:
     """Faulty rows keep their numbers but are not selected.
 
     Rows are fetched fastest from few arrays. So with `copy`, all but large mapped batches are

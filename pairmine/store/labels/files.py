@@ -10,16 +10,17 @@ import pyarrow as pa
 from pairmine.errors import PairmineError
 from pairmine.store.batches import columns_of
 from pairmine.store.columns import Columns, stack_tables
-from pairmine.store.delimited import LABEL_NAMES, is_number
-from pairmine.store.headless import is_headless, with_roles
+from pairmine.store.readers import field_columns
+from pairmine.store.readers.arrow import renamed
 from pairmine.store.readers.folders import find_sources
 from pairmine.store.readers.matrices import to_values
 from pairmine.store.readers.numpy import map_npy
-from pairmine.store.readers.source import field_columns, renamed
 from pairmine.store.readers.tensors import load_torch, to_numpy
-from pairmine.store.records import with_class_names
-from pairmine.store.suffixes import DELIMITED, SHEETS, suffix_of
 from pairmine.store.tables import open_text, read_table, reading, text_pieces
+from pairmine.store.tables.delimited import LABEL_NAMES, is_number
+from pairmine.store.tables.embeddings import with_class_names
+from pairmine.store.tables.headerless import is_headerless, with_roles
+from pairmine.store.tables.suffixes import DELIMITED, SHEETS, suffix_of
 from pairmine.store.values import spelling, typed
 
 UNNAMED = ("0", "x", "v1")  # what pandas and R call a column that has no name
@@ -66,7 +67,7 @@ def read_labels(
 def name_columns(table: pa.Table, columns: Columns) -> pa.Table:
     """Find the labels in a table that does not say which they are."""
     names = table.column_names
-    if is_headless(names):
+    if is_headerless(names):
         return with_roles(table, columns, numbers="id")
     rest = [name for name in names if name != "index" and not name.startswith("__index_level")]
     if len(rest) == 1 and spelling(rest[0]) in UNNAMED and columns.label is None:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pairmine.errors import PairmineError
-from pairmine.store.arrays import in_order_of, to_column, to_numpy
 from pairmine.store.columns import match_column, require_column
+from pairmine.store.in_memory import in_order_of, to_column, to_numpy
 from pairmine.store.store import Store
 from pairmine.store.values import NUMBER, tidy
 

@@ -15,7 +15,7 @@ from pairmine.runtime.files.paths import children
 from pairmine.runtime.machine import spans
 from pairmine.store import Store
 from pairmine.store.batches import Batch
-from pairmine.store.stack import Stack
+from pairmine.store.vectors import ChunkedMatrix
 
 log = logging.getLogger("pairmine")
 
@@ -26,15 +26,15 @@ ROWS_PER_BATCH = 8192
 
 
 @dataclass(frozen=True)
-class Known:
-    """The rows of an earlier store and of the journal's parts."""
+class Cache:
+    """The rows of an earlier store and of an interrupted run's checkpoints."""
 
     checksums: np.ndarray  # sorted
     places: np.ndarray  # of each checksum's row, among `chunks`
     chunks: list[Array]
 
     @staticmethod
-    def find(checkpoints: Checkpoints, earlier: Store | None) -> "Known":
+    def find(checkpoints: Checkpoints, earlier: Store | None) -> "Cache":
         names, chunks = [np.empty(0, CHECKSUM_TYPE)], list[Array]()
         if earlier is not None:
             names.append(_as_bytes(earlier.metadata[CHECKSUM]))
@@ -45,11 +45,11 @@ class Known:
                 chunks.append(part["vectors"])
             else:
                 log.warning("%s is damaged, so its images are encoded again.", file)
-        return Known(*np.unique(np.concatenate(names), return_index=True), chunks)
+        return Cache(*np.unique(np.concatenate(names), return_index=True), chunks)
 
     def batches(self, table: pa.Table) -> Iterator[Batch]:
         """The rows of `table`, each with the embedding that its checksum stands for."""
-        vectors = Stack(self.chunks, self.places)
+        vectors = ChunkedMatrix(self.chunks, self.places)
         for span in spans(len(table), ROWS_PER_BATCH):
             wanted = _as_bytes(table[CHECKSUM][span])
             if not _among(self.checksums, wanted).all():
@@ -57,7 +57,7 @@ class Known:
             yield Batch(vectors.raw(self.checksums.searchsorted(wanted)), table[span])
 
 
-class Journal:
+class CacheWriter:
     """Saves new embeddings as they come. Any number of them may share a folder."""
 
     def __init__(self, checkpoints: Checkpoints, known: np.ndarray) -> None:

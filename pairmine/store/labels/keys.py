@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from pairmine.errors import PairmineError, listing
 from pairmine.store.batches import columns_of
 from pairmine.store.columns import Columns, is_text, role_on_one_side
-from pairmine.store.headless import counts_rows
 from pairmine.store.ids import as_keys, hashes, repeated
 from pairmine.store.splits import split_in
+from pairmine.store.tables.headerless import counts_rows
 from pairmine.store.values import typed
 
 SAMPLE = 2048

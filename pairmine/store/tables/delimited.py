@@ -8,7 +8,7 @@ from copy import copy
 from itertools import chain, dropwhile, islice, tee
 
 from pairmine.errors import PairmineError, listing
-from pairmine.store.suffixes import IMAGE_SUFFIXES
+from pairmine.store.tables.suffixes import IMAGE_SUFFIXES
 from pairmine.store.values import NUMBER, spelling
 
 DELIMITERS = "\t;|,"  # the comma loses a tie, since it also occurs in numbers and lists
