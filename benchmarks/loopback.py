@@ -28,7 +28,7 @@ def ray_cluster(nodes: int = 2) -> Iterator[Any]:
     """A `ray.cluster_utils.Cluster` of one-CPU nodes. Processes started meanwhile can join it."""
     from ray.cluster_utils import Cluster
 
-    from pairmine.runtime.cluster.connection import loopback_only
+    from pairmine.runtime.cluster.driver import loopback_only
 
     token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
     # An s3:// address that came without its server must fail here, and not reach Amazon's.

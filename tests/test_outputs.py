@@ -163,7 +163,7 @@ def test_on_a_disk_without_locks_a_lost_lease_writes_nothing(monkeypatch):
     def flock(*_):
         raise OSError(errno.ENOLCK, "no locks")
 
-    monkeypatch.setattr(locks.fcntl, "flock", flock)
+    monkeypatch.setattr("fcntl.flock", flock)
     monkeypatch.setattr(locks, "LEASE_SECONDS", 0.0)  # so the rival takes over at once
     write("out")
     with pytest.raises(PairmineError, match="Another run"), staged("out", "store", True):  # noqa: SIM117

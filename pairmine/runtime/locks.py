@@ -1,8 +1,6 @@
 """One writer at a time. A lock never outlives its holder, however that ends."""
 
 import errno
-import fcntl
-import os
 import re
 import threading
 import time
@@ -45,25 +43,27 @@ def locked(folder: Location) -> Iterator[Confirm]:
 
 @contextmanager
 def _kernel_lock(file: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout  # slow to import, and `--help` locks nothing
+
+    # A soft lock would outlive a holder that was killed on another machine.
+    lock = FileLock(file, timeout=0.1, thread_local=False, fallback_to_soft=False)
     # The last holder deletes the file and its folder, perhaps between any two of these steps.
     for attempts_left in reversed(range(20)):
-        with ExitStack() as stack:
-            try:
-                file.parent.mkdir(parents=True, exist_ok=True)
-                handle = stack.enter_context(file.open("ab"))
-                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_current = file.stat().st_ino == os.fstat(handle.fileno()).st_ino
-            except (FileNotFoundError, FileExistsError):
-                if not attempts_left:
-                    raise
-                continue
-            except BlockingIOError:
-                break
-            if is_current:
-                stack.callback(file.unlink, missing_ok=True)
-                yield
-                return
-    raise Busy
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            break
+        except Timeout:
+            raise Busy from None
+        except (FileNotFoundError, FileExistsError):
+            if not attempts_left:
+                raise
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            file.unlink()
+        lock.release()
 
 
 @contextmanager

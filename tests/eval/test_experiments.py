@@ -17,7 +17,7 @@ from pairmine.encode.encoder import Encoder
 from pairmine.encode.towers import Towers
 from pairmine.errors import PairmineError
 from pairmine.eval import experiments
-from pairmine.eval.baselines.paper_map import Mined
+from pairmine.eval.baselines.ours import Mined
 from pairmine.eval.experiments import Study
 
 CLASS, SHORTCUT = 0.3, 0.6  # the lengths of the two signals, on a shared part of length 1

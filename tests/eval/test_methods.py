@@ -13,9 +13,8 @@ from pairmine.encode.encoder import Encoder
 from pairmine.encode.towers import Towers
 from pairmine.errors import PairmineError
 from pairmine.eval.baselines import METHODS, afr, autoencoder, fairerclip
-from pairmine.eval.baselines.base import Task, balanced_head
+from pairmine.eval.baselines.base import Task, Texts, balanced_head
 from pairmine.eval.baselines.rows import Rows
-from pairmine.eval.baselines.texts import Texts
 from pairmine.eval.prompt_set import PromptSet
 from pairmine.store import as_store
 

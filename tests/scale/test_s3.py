@@ -18,8 +18,8 @@ from pairmine import PairmineError, Pairs, mine_pairs
 from pairmine.cli import app
 from pairmine.runtime import locks
 from pairmine.runtime.checkpoints import Checkpoints
+from pairmine.runtime.cluster.downloads import Downloads
 from pairmine.runtime.files import mapping, paths
-from pairmine.runtime.files.downloads import Downloads
 from pairmine.runtime.files.paths import entries, locate
 from pairmine.runtime.files.s3 import S3Path
 from pairmine.runtime.outputs import FileKind, staged

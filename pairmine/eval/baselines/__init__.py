@@ -1,4 +1,4 @@
-"""The comparison methods, one to a file."""
+"""The methods that `compare` runs, one file for each paper."""
 
 from pairmine.eval.baselines import (
     afr,
@@ -9,20 +9,18 @@ from pairmine.eval.baselines import (
     ours,
     plain,
     prism,
-    prism_mini,
     roboshot,
     semi,
-    zero_shot,
 )
 
 METHODS = {
     method.name: method
     for method in (
-        zero_shot.METHOD,
-        plain.METHOD,
+        plain.ZERO_SHOT,
+        plain.LINEAR,
         roboshot.METHOD,
         prism.METHOD,
-        prism_mini.METHOD,
+        prism.MINI,
         fairerclip.METHOD,
         fairerclip.UNLABELLED,
         semi.METHOD,

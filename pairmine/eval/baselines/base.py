@@ -1,6 +1,6 @@
 """The one interface: a `Method` turns a `Task` and its settings into a `Fitted`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -8,13 +8,41 @@ from typing import Any
 import numpy as np
 import torch
 
+from pairmine.encode.encoder import Encoder
+from pairmine.encode.prompts import embed_texts, mean_directions
+from pairmine.errors import PairmineError
 from pairmine.eval.baselines.rows import Rows
-from pairmine.eval.baselines.texts import Texts
+from pairmine.eval.prompt_set import PromptSet
 from pairmine.projection.fitted import Head
 from pairmine.projection.head import balanced
 from pairmine.projection.logistic import solve_head
 
 HEAD_CS = (1.0, 10.0, 100.0, 1000.0)
+
+
+class Texts:
+    """A prompt set's embeddings. Each text is encoded once, and only if a method asks for it."""
+
+    def __init__(self, prompts: PromptSet, encoder: Encoder, width: int) -> None:
+        self.prompts, self._encoder = prompts, encoder
+        self._known: dict[str, torch.Tensor] = {}
+        self.classes = self.directions(prompts.classes)
+        if self.classes.shape[1] != width:
+            raise PairmineError(
+                f"The prompts have {self.classes.shape[1]} values, but the rows have {width}. "
+                "Give --encoder the model that made the rows."
+            )
+
+    def raw(self, texts: Iterable[str]) -> torch.Tensor:
+        """One row for each text, not normalised."""
+        texts = list(texts)
+        if new := [text for text in dict.fromkeys(texts) if text not in self._known]:
+            self._known.update(zip(new, embed_texts(self._encoder, new), strict=True))
+        return torch.stack([self._known[text] for text in texts])
+
+    def directions(self, groups: Mapping[str, list[str]]) -> torch.Tensor:
+        """One unit row for each group of texts."""
+        return mean_directions([self.raw(texts) for texts in groups.values()])
 
 
 @dataclass(frozen=True)

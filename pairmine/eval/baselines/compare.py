@@ -12,10 +12,9 @@ from pairmine.encode.inputs import RecordedEncoder
 from pairmine.encode.prompts import Prompts
 from pairmine.errors import PairmineError, require_choice
 from pairmine.eval.baselines import METHODS, autoencoder
-from pairmine.eval.baselines.base import Method, Task
+from pairmine.eval.baselines.base import Method, Task, Texts
 from pairmine.eval.baselines.comparison import Comparison, Entry
 from pairmine.eval.baselines.rows import Rows, split_rows
-from pairmine.eval.baselines.texts import Texts
 from pairmine.eval.baselines.tuning import tuned
 from pairmine.eval.prompt_set import load_prompt_set
 from pairmine.mining.selection import checked_count

@@ -1,4 +1,4 @@
-"""The plain head, with every class or every true group weighing the same."""
+"""No debiasing: zero-shot, and the plain head with every class or true group weighing the same."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ def fit_group_balanced(task: Task, C: float) -> Fitted:
     return Fitted(head=balanced_head(train, train.x, C, weights))
 
 
-METHOD = Method("linear", lambda task: Fitted(), ("head",), ("labels",))
+ZERO_SHOT = Method(
+    "zero-shot", lambda task: Fitted(prompts=task.texts.classes), ("cosine",), ("classes",)
+)
+LINEAR = Method("linear", lambda task: Fitted(), ("head",), ("labels",))
 GROUP_BALANCED = Method(
     "group-balanced", fit_group_balanced, ("head",), ("labels", "groups"), {"C": HEAD_CS}
 )

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn.functional import cosine_similarity, normalize
 
-from pairmine.eval.baselines.base import Fitted, Method, Task
+from pairmine.eval.baselines.base import Fitted, Method, Task, basis
 from pairmine.eval.prompt_set import PromptSet
 from pairmine.projection.adam import Adam
 
@@ -38,6 +38,13 @@ def sentences(prompts: PromptSet, seed: int) -> list[str]:
     return texts
 
 
+def fit_mini(task: Task) -> Fitted:
+    """PRISM-mini: remove the attribute prompts' own directions from the images."""
+    texts = task.texts
+    V = basis(torch.cat([texts.directions(each) for each in texts.prompts.attributes.values()]))
+    return Fitted(lambda x: normalize(x - x @ V.T @ V), texts.classes)
+
+
 METHOD = Method(
     "prism",
     fit,
@@ -45,3 +52,4 @@ METHOD = Method(
     ("subjects", "contexts"),
     {"rate": (0.1, 0.01), "margin": (0.5, 0.8), "unit_prompts": (False, True)},
 )
+MINI = Method("prism-mini", fit_mini, ("cosine", "head"), ("attributes",))

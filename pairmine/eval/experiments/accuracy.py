@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pairmine.eval.baselines.paper_map import Mined
+from pairmine.eval.baselines.ours import Mined
 from pairmine.eval.baselines.table import Table
 from pairmine.eval.experiments.study import Study
 from pairmine.mining.edges import Edges

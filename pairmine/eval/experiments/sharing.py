@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pairmine.eval.baselines.paper_map import Mined
+from pairmine.eval.baselines.ours import Mined
 from pairmine.eval.baselines.table import Spread, Table
 from pairmine.eval.experiments.study import Study
 from pairmine.mining.selection import cross_pairs

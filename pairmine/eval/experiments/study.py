@@ -9,7 +9,7 @@ import numpy as np
 
 from pairmine.errors import PairmineError
 from pairmine.eval.baselines.base import balanced_head
-from pairmine.eval.baselines.paper_map import Mined, schedule_note
+from pairmine.eval.baselines.ours import Mined, schedule_note
 from pairmine.eval.baselines.rows import Rows, split_rows
 from pairmine.eval.baselines.table import Spread
 from pairmine.mining.selection import checked_count

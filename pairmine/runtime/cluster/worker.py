@@ -11,8 +11,8 @@ from typing import Any
 import ray
 
 from pairmine.errors import PairmineError
+from pairmine.runtime.cluster.downloads import Downloads
 from pairmine.runtime.files.arrays import FileArray
-from pairmine.runtime.files.downloads import Downloads
 from pairmine.runtime.machine import spare_the_collector, use_one_core
 
 
@@ -22,7 +22,7 @@ class Worker:
     def __init__(self) -> None:
         self._stage: tuple[Any, Callable[[Any], Any]] | None = None
         self._fetching = threading.Lock()
-        FileArray.downloads = machine_downloads()
+        FileArray.map_remote = machine_downloads().map
         spare_the_collector()
 
     def prepare(self, folder: Path, mark: Path | None) -> None:

@@ -4,6 +4,7 @@ import math
 import tempfile
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from pairmine.errors import Damaged
-from pairmine.runtime.files.downloads import Downloads
 from pairmine.runtime.files.mapping import checksum, map_file
 from pairmine.runtime.files.paths import Location, open_file
 
@@ -53,7 +53,8 @@ class LazyArray(ABC):
 
 
 class FileArray(LazyArray):
-    downloads: ClassVar[Downloads | None] = None  # set in a cluster's processes
+    # A cluster's processes replace it, so that those of one machine share their downloads.
+    map_remote: ClassVar[Callable[[Any], pa.Buffer]] = map_file
 
     def __init__(
         self,
@@ -80,16 +81,13 @@ class FileArray(LazyArray):
         return np.frombuffer(content, self.dtype).reshape(stop - start, *self.shape[1:])
 
     def load(self) -> np.ndarray:
-        mapping = self._map() if self._mapping is None else self._mapping
+        mapping = self._mapping
+        if mapping is None:
+            mapping = (map_file if isinstance(self.file, Path) else FileArray.map_remote)(self.file)
         content = memoryview(mapping)[self.offset :][: self.nbytes]
         if self.expected and checksum(content) != self.expected:
             raise Damaged(self.file, "its checksum has changed")
         return np.ndarray(self.shape, self.dtype, mapping, self.offset)
-
-    def _map(self) -> pa.Buffer:
-        if isinstance(self.file, Path) or self.downloads is None:
-            return map_file(self.file)
-        return self.downloads.map(self.file)
 
 
 class JoinedArray(LazyArray):

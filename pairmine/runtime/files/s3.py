@@ -1,4 +1,8 @@
-"""`s3://` addresses, with as much of pathlib's interface as pairmine uses."""
+"""`s3://` addresses, with as much of pathlib's interface as pairmine uses.
+
+No library would do. cloudpathlib 0.26 has neither ranged reads nor conditional writes, and the s3fs
+beneath universal_pathlib holds the user's botocore to a range of three patch releases.
+"""
 
 import math
 import os

@@ -1,4 +1,8 @@
-"""CSV and its kin as people and programs save them, as rows of text under a header."""
+"""CSV and its kin as people and programs save them, as rows of text under a header.
+
+`csv` splits the lines; this finds the separator and the header. Of 93 files in the tests, DuckDB's
+sniffer found the rows and columns of 65, pyarrow's reader of 58 and pandas' sniffer of 46.
+"""
 
 import csv
 import re

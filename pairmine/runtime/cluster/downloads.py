@@ -1,13 +1,14 @@
 """Downloads that the processes of one machine share, so that each file is fetched once."""
 
-import fcntl
 import os
 import shutil
 import tempfile
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
+from filelock import FileLock
 
 from pairmine.runtime.files.mapping import checksum, download, map_file
 from pairmine.runtime.files.s3 import S3Path
@@ -19,17 +20,16 @@ class Downloads:
     def __init__(self, job: str) -> None:
         self._prefix = f"pairmine-downloads-{os.getuid()}-"
         self.folder = Path(tempfile.gettempdir(), self._prefix + job)
-        self._in_use: int | None = None
+        self._in_use: FileLock | None = None
 
     def map(self, file: S3Path) -> pa.Buffer:
         if self._in_use is None:
             self.folder.mkdir(mode=0o700, exist_ok=True)
-            self._in_use = os.open(self.folder, os.O_RDONLY)
-            fcntl.flock(self._in_use, fcntl.LOCK_SH)
+            self._in_use = FileLock(self.folder / f"{uuid.uuid4().hex}.user", thread_local=False)
+            self._in_use.acquire()
             self._sweep()
         copy = self.folder / checksum(str(file).encode())
-        with copy.with_suffix(".lock").open("ab") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(copy.with_suffix(".lock")):
             if not copy.exists():
                 download(file, copy.with_suffix(".tmp"))
                 copy.with_suffix(".tmp").replace(copy)
@@ -41,10 +41,8 @@ class Downloads:
     def _sweep(self) -> None:
         """Delete the folders of jobs that were killed, which nobody holds a lock on."""
         for folder in self.folder.parent.glob(f"{self._prefix}*"):
-            with suppress(OSError):
-                descriptor = os.open(folder, os.O_RDONLY)
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(folder)
-                finally:
-                    os.close(descriptor)
+            with suppress(OSError):  # which includes filelock's Timeout
+                for user in folder.glob("*.user"):
+                    with FileLock(user, blocking=False):
+                        pass
+                shutil.rmtree(folder)
