@@ -1,6 +1,6 @@
 """The command line. Each command is a thin shell over one Python call."""
 
-from pairmine.cli import compare, data, images, mining, models  # noqa: F401  (they add commands)
+from pairmine.cli import data, models  # noqa: F401  (they add commands)
 from pairmine.cli.shell import app
 from pairmine.runtime.machine import keep_to_the_quota, spare_the_collector
 

@@ -1,4 +1,4 @@
-"""Commands that fit and apply models."""
+"""Commands that fit, apply and compare models."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,23 +6,26 @@ from typing import Annotated, Any
 from typer import Option
 
 import pairmine
-from pairmine.cli.images import DataOrImages, applying, encoding, finding
 from pairmine.cli.options import (
     AnySplit,
     Data,
+    DataOrImages,
     Groups,
     Model,
     Overwrite,
     Seed,
-    TrainSplit,
+    applying,
+    encoding,
+    finding,
     joined,
+    learning,
     output,
+    reading,
     selecting,
     training,
     validating,
 )
-from pairmine.cli.reading import reading
-from pairmine.cli.shell import Result, command
+from pairmine.cli.shell import Result, command, take
 from pairmine.runtime.outputs import lock_output
 
 
@@ -37,26 +40,7 @@ def demo(
     return Result(f"{story}\n\n{result}", result.to_dict())
 
 
-@command(
-    "run",
-    encode=encoding,
-    find=finding,
-    train=training,
-    validate=validating,
-    select=selecting,
-    read=reading,
-)
-def run(
-    data: DataOrImages,
-    output: Annotated[str, output("the pairs, model, scores and HTML report")],
-    encode: dict[str, Any],
-    find: dict[str, Any],
-    train: dict[str, Any],
-    validate: dict[str, Any],
-    select: dict[str, Any],
-    read: dict[str, Any],
-    groups: Groups = None,
-    split: TrainSplit = None,
+def _running(
     test_split: Annotated[
         str | None, Option(help="The split to score. Default: test, or a held-out fifth.")
     ] = None,
@@ -67,94 +51,102 @@ def run(
     embeddings: Annotated[
         Path | None, Option(help="Where to keep the images' embeddings. Default: OUTPUT.embeddings")
     ] = None,
-    seed: Seed = 0,
     overwrite: Overwrite = False,
+) -> None: ...
+
+
+@command("run", learning, _running, encoding, finding, training, validating, selecting, reading)
+def run(
+    data: DataOrImages,
+    output: Annotated[str, output("the pairs, model, scores and HTML report")],
+    groups: Groups = None,
+    **options: Any,
 ) -> Result:
     """Encode any images, mine, fit, and score by group beside a plain head."""
-    result = pairmine.run(
-        data,
-        output,
-        groups=joined(groups),
-        split=split,
-        test_split=test_split,
-        hold_out_by=hold_out_by,
-        embeddings=embeddings,
-        seed=seed,
-        overwrite=overwrite,
-        **train,
-        **validate,
-        **select,
-        **encode,
-        **find,
-        **read,
-    )
+    result = pairmine.run(data, output, groups=joined(groups), **options)
     return Result(str(result), result.to_dict())
 
 
-@command("fit", train=training, validate=validating, select=selecting, read=reading)
+@command("fit", learning, training, validating, selecting, reading)
 def fit(
     data: Data,
     output: Annotated[str, output("the model")],
-    train: dict[str, Any],
-    validate: dict[str, Any],
-    select: dict[str, Any],
-    read: dict[str, Any],
     pairs: Annotated[str | None, Option(help="Pairs already mined from the same rows.")] = None,
-    split: TrainSplit = None,
-    seed: Seed = 0,
     overwrite: Overwrite = False,
+    **options: Any,
 ) -> Result:
     """Learn the map W and a classifier. Settings left out are derived from the data."""
+    read, validate, split = take(options, reading), take(options, validating), options.pop("split")
     with lock_output(output, "model", overwrite) as lock:
-        model = pairmine.Debiaser(random_state=seed, **train, **select)
+        model = pairmine.Debiaser(random_state=options.pop("seed"), **options)
         model.fit(pairmine.open(data, **read), pairs=pairs, split=split, work=lock.work, **validate)
         model.save(lock, overwrite=overwrite)
     return Result(model.explain(), model.info_)
 
 
-@command("transform", read=reading)
+def _writing(split: AnySplit = None, overwrite: Overwrite = False) -> None: ...
+
+
+@command("transform", _writing, reading)
 def transform(
     model: Model,
     data: Data,
     output: Annotated[str, output("a store, a .parquet or a .npy file")],
-    read: dict[str, Any],
-    split: AnySplit = None,
-    overwrite: Overwrite = False,
+    **options: Any,
 ) -> Result:
     """Write the embeddings after W, for use with any classifier."""
-    written = pairmine.transform(model, data, output, split=split, overwrite=overwrite, **read)
+    written = pairmine.transform(model, data, output, **options)
     return Result(f"Wrote the embeddings after W to {written}.", {"output": written})
 
 
-@command("predict", apply=applying, find=finding, read=reading)
+@command("predict", _writing, applying, finding, reading)
 def predict(
     model: Model,
     data: DataOrImages,
     output: Annotated[str, output("the .parquet file")],
-    apply: dict[str, Any],
-    find: dict[str, Any],
-    read: dict[str, Any],
-    split: AnySplit = None,
-    overwrite: Overwrite = False,
+    **options: Any,
 ) -> Result:
     """Write each row's id, prediction and probability."""
-    options = apply | find | read
-    rows = pairmine.predict(model, data, output, split=split, overwrite=overwrite, **options)
+    rows = pairmine.predict(model, data, output, **options)
     return Result(f"Wrote {rows:,} predictions to {output}.", {"rows": rows, "output": output})
 
 
-@command("eval", apply=applying, find=finding, read=reading)
+@command("eval", applying, finding, reading)
 def eval_(
     model: Model,
     data: DataOrImages,
-    apply: dict[str, Any],
-    find: dict[str, Any],
-    read: dict[str, Any],
     groups: Groups = None,
     split: Annotated[str | None, Option(help="The split to score, or all. Default: test.")] = None,
+    **options: Any,
 ) -> Result:
     """Score a model overall and by group, beside a plain head."""
-    report = pairmine.evaluate(
-        model, data, groups=joined(groups), split=split, **apply, **find, **read
-    )
+    report = pairmine.evaluate(model, data, groups=joined(groups), split=split, **options)
     return Result(str(report), report.to_dict())
+
+
+def _comparing(
+    methods: Annotated[
+        str | None, Option(help="Such as zero-shot,linear,jtt,paper,auto. Default: all.")
+    ] = None,
+    prompts: Annotated[
+        str | None, Option(help="A file of prompts, or a shipped set such as waterbirds.")
+    ] = None,
+    encoder: Annotated[
+        str | None, Option(help="The encoder for the prompts. Default: the recorded one.")
+    ] = None,
+    sae: Annotated[
+        Path | None, Option(help="A sparse autoencoder's weights for semi. Default: train one.")
+    ] = None,
+    tune_by: Annotated[
+        str, Option(help="Choose settings by the worst of the groups, or of the classes.")
+    ] = "groups",
+    steps: Annotated[int, Option(help="Training steps for the paper's W.")] = 1000,
+    seed: Seed = 0,
+) -> None: ...
+
+
+@command("compare", _comparing, reading)
+def compare(data: Data, groups: Groups = None, **options: Any) -> Result:
+    """Score other debiasing methods and pairmine's own on the same rows."""
+    comparison = pairmine.compare(data, groups=joined(groups), **options)
+    return Result(str(comparison), comparison.to_dict())

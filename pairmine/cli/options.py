@@ -1,4 +1,4 @@
-"""Arguments and groups of options that several commands take."""
+"""Arguments, and groups of options. A group is a signature that `shell.command` reads."""
 
 from typing import Annotated, Any
 
@@ -17,6 +17,18 @@ Cluster = Annotated[
     str | None,
     Option(
         metavar="ADDRESS", help="Run on the Ray cluster at HOST:PORT or auto; local starts one."
+    ),
+]
+DataOrImages = Annotated[
+    str, Argument(help="Embeddings, or images: a folder, a table of paths or a tar.")
+]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+Encoding = Annotated[
+    str | None,
+    Option(
+        "--encoding",
+        help="Of --labels, or else of a table given as data, such as utf-16 or cp1252. "
+        "Default: UTF-8.",
     ),
 ]
 AnySplit = Annotated[str | None, Option(help="Only this split. Default: every row.")]
@@ -64,8 +76,7 @@ def training(
     batch_size: Annotated[int, Option(help="Pairs per step.")] = 512,
     learning_rate: Annotated[float | None, Option(help="Adam's step size.")] = None,
     C: Annotated[float | None, Option("--C", help="The head's inverse regularisation.")] = None,
-) -> dict[str, Any]:
-    return dict(locals())
+) -> None: ...
 
 
 def validating(
@@ -75,5 +86,75 @@ def validating(
     val_groups: Annotated[
         str | None, Option(help="Attribute columns of --val. Default: choose by class alone.")
     ] = None,
-) -> dict[str, Any]:
-    return dict(locals())
+) -> None: ...
+
+
+def reading(
+    labels: Annotated[
+        str | None,
+        Option(help="A table, .npy or .txt of labels and attributes, joined by names or position."),
+    ] = None,
+    embedding_column: Annotated[
+        str | None, Option("--embedding-column", "--embedding", help="Default: embedding.")
+    ] = None,
+    label_column: Annotated[
+        str | None, Option("--label-column", "--label", help="Default: label.")
+    ] = None,
+    id_column: Annotated[
+        str | None, Option("--id-column", "--id", help="Default: id, if present. Or none.")
+    ] = None,
+    split_column: Annotated[str | None, Option(help="Default: split, if present.")] = None,
+    encoding: Encoding = None,
+    skip_invalid: Annotated[
+        bool, Option("--skip-invalid", help="Leave out null, zero, NaN, ragged and unmatched rows.")
+    ] = False,
+) -> None: ...
+
+
+def finding(
+    layout: Annotated[
+        str,
+        Option(
+            help="How the images lie: auto, classes, waterbirds, celeba, urbancars, bar, "
+            "bar-ratio, bffhq, tiny-imagenet or domains."
+        ),
+    ] = "auto",
+    ratio: Annotated[
+        str | None, Option(help="BAR's or BFFHQ's percentage of conflicting images, such as 0.5.")
+    ] = None,
+    path_column: Annotated[
+        str | None,
+        Option(help="The column that names or holds the images, or their extension in a tar."),
+    ] = None,
+    precision: Annotated[
+        str, Option(help="For encoding: float32, or auto for a lower one if faster and faithful.")
+    ] = "auto",
+) -> None: ...
+
+
+def encoding(
+    model: Annotated[
+        str | None,
+        Option(
+            help="The image encoder: clip (the default), siglip, dinov2, dinov3, one of those "
+            "with -large, a name from open_clip, timm or the Hub, or a folder."
+        ),
+    ] = None,
+    image_size: Annotated[
+        int | None, Option(help="The side in pixels, for timm models that can be resized.")
+    ] = None,
+) -> None: ...
+
+
+def applying(
+    prompts: Annotated[
+        str | None, Option(help="Class prompts or a prompt set, for the paper's cosine rule.")
+    ] = None,
+    encoder: Annotated[
+        str | None, Option(help="The encoder for images and prompts. Default: the recorded one.")
+    ] = None,
+    device: Device = "auto",
+) -> None: ...
+
+
+def learning(split: TrainSplit = None, seed: Seed = 0) -> None: ...

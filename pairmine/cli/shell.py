@@ -45,16 +45,10 @@ class Result(NamedTuple):
     data: dict[str, Any]
 
 
-def command(name: str, **shared: Callable[..., Any]) -> Callable[[Callable[..., Result]], Any]:
-    """Register a command.
-
-    Each of `shared` is a function whose parameters become options of the command. The command's
-    parameter of the same name receives that function's result.
-    """
+def command(name: str, *groups: Callable[..., Any]) -> Callable[[Callable[..., Result]], Any]:
+    """Register a command. The parameters of each group are further options, in its `**options`."""
 
     def register(body: Callable[..., Result]) -> Any:
-        groups = {key: inspect.signature(group).parameters for key, group in shared.items()}
-
         @functools.wraps(body)
         def invoke(context: typer.Context, as_json: bool, **given: Any) -> None:
             with _one_message(), _progress_bars():
@@ -63,19 +57,25 @@ def command(name: str, **shared: Callable[..., Any]) -> Callable[[Callable[..., 
                         f"{listing(context.args)} is one argument too many. Give a file of labels "
                         "with --labels, an output with -o, and several files to `pairmine import`."
                     )
-                for key, names in groups.items():
-                    given[key] = shared[key](**{name: given.pop(name) for name in names})
                 result = body(**given)
             print(json.dumps(result.data, indent=1, default=str) if as_json else result.text)
 
-        own = [p for p in inspect.signature(body).parameters.values() if p.name not in shared]
-        extra = [p for group in (*groups.values(), _OUTPUT) for p in group.values()]
-        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own + extra]
+        parameters = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for function in (body, *groups, _printing)
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.kind != parameter.VAR_KEYWORD
+        ]
         invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         invoke.__annotations__ = {p.name: p.annotation for p in parameters}
         return app.command(name, context_settings={"allow_extra_args": True})(invoke)
 
     return register
+
+
+def take(options: dict[str, Any], group: Callable[..., Any]) -> dict[str, Any]:
+    """Remove one group's options from the rest."""
+    return {name: options.pop(name) for name in inspect.signature(group).parameters}
 
 
 def describe(facts: dict[str, Any]) -> Result:
@@ -95,13 +95,10 @@ def _brief(value: Any, most: int = 20) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def _output(
+def _printing(
     context: typer.Context,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
 ) -> None: ...
-
-
-_OUTPUT = inspect.signature(_output).parameters
 
 
 @contextmanager
