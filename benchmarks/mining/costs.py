@@ -19,11 +19,12 @@ import numpy as np
 
 from benchmarks.meter import machine, watching
 from benchmarks.mining.scale import make_store
-from pairmine.mining.request import Request
+from pairmine.mining.options import Options
 from pairmine.mining.run import mine
 from pairmine.runtime import progress
 from pairmine.runtime.outputs import lock_output
 from pairmine.runtime.runner import Workers
+from pairmine.store import as_store
 
 SERIAL = "Planning and merging, in one process"
 STAGES = {
@@ -57,9 +58,9 @@ def measure(store: Path) -> dict[str, float]:
     output, bars = store.with_name("pairs"), progress.Recorder()
     progress.display.set(bars)
     workers, start = TimedWorkers(bars), time.process_time()
-    request = Request(store, None, {}, engine="faiss", memory="4G")
+    options = Options(engine="faiss", memory="4G")
     with watching(os.getpid()) as usage, lock_output(output, "pair set", overwrite=True) as lock:
-        mine(request, workers, lock.work).save(lock, overwrite=True)
+        mine(as_store(store), options, workers, lock.work).save(lock, overwrite=True)
         seconds, work = time.process_time() - start, _gigabytes(lock.work)
     print(f"{store.name}: {usage.seconds:.0f} s, with a peak of {usage.peak_gb:.1f} GB", flush=True)
     costs = {f"{name}, core-seconds": spent for name, spent in workers.seconds.items()}

@@ -1,8 +1,12 @@
 """Arguments, and groups of options. A group is a signature that `shell.command` reads."""
 
-from typing import Annotated, Any
+from dataclasses import Field
+from inspect import Parameter, Signature
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
+
+from pairmine.mining.options import UNSEEDED
 
 # Paths are text here, since `Path` would mangle an s3:// address.
 Data = Annotated[str, Argument(help="A store, or an embedding file or folder.")]
@@ -43,27 +47,18 @@ def output(what: str) -> Any:
     return Option("--output", "-o", metavar="PATH", help=f"Where to write {what}.")
 
 
-def selecting(
-    push_pairs: Annotated[
-        int | None, Option(help="Select the closest N cross-class pairs. Default: one per row.")
-    ] = None,
-    push_above: Annotated[float | None, Option(help="Or select all above this cosine.")] = None,
-    neighbors: Annotated[
-        int | None, Option(help="Or select each row's K nearest rows of other classes.")
-    ] = None,
-    pull_below: Annotated[
-        float | None,
-        Option(help="Pull partners lie below this cosine. Default: the same-class first quartile."),
-    ] = None,
-    engine: Annotated[str, Option(help="exact, faiss, or auto for the faster.")] = "auto",
-    recall: Annotated[float, Option(help="The share of true pairs that faiss must find.")] = 0.99,
-    memory: Annotated[
-        str | None,
-        Option(help="Working memory, such as 4G. Default: half of the machine's or container's."),
-    ] = None,
-    device: Annotated[str, Option(help="cpu, cuda, or auto for a GPU if there is one.")] = "auto",
-) -> dict[str, Any]:
-    return dict(locals())
+def selecting() -> None:
+    """Mining's options, which are declared in `mining/options.py`."""
+
+
+def _as_option(field: Field) -> Parameter:
+    # A value that may be given as text, such as a size, always is on a command line.
+    kind = str | None if str in get_args(field.type) else field.type
+    typed = Annotated[kind, Option(help=field.metadata["help"])]  # type: ignore[valid-type]
+    return Parameter(field.name, Parameter.KEYWORD_ONLY, default=field.default, annotation=typed)
+
+
+vars(selecting)["__signature__"] = Signature([_as_option(field) for field in UNSEEDED])
 
 
 def training(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pairmine.mining.audit import Z_95, wilson
+from pairmine.mining.sampling import Z_95, wilson
 from pairmine.projection.groupby import joint_groups
 
 # Distinct values, and each row's place among them or -1.

@@ -4,7 +4,7 @@ import numpy as np
 
 from pairmine.errors import PairmineError
 from pairmine.mining.families import joined
-from pairmine.mining.streams import stream
+from pairmine.mining.sampling import random_for
 from pairmine.store import Store
 from pairmine.store.sorting import group_by
 from pairmine.store.store import encode
@@ -55,7 +55,7 @@ def held_rows(strata: np.ndarray, units: np.ndarray, share: float, seed: int) ->
     by_size = np.argsort(rows_in, kind="stable")
     homes = np.full(len(sizes), len(rows_in))
     np.minimum.at(homes, units, np.argsort(by_size)[strata])
-    order = stream("hold out", seed).permutation(len(sizes))
+    order = random_for("hold out", seed).permutation(len(sizes))
     order = order[sizes[order] > 0]
     held = np.zeros(len(sizes), bool)
     for _, places in group_by(homes[order]):

@@ -1,107 +1,113 @@
 """`mine_pairs` and `estimate_mining`. They check the options before anything slow is loaded."""
 
-from dataclasses import fields
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from pairmine.errors import PairmineError, require_options
 from pairmine.mining.budget import Estimate
+from pairmine.mining.options import ALL, Options, takes
 from pairmine.mining.pairs import Pairs, SavedPairs
-from pairmine.mining.request import Request
-from pairmine.mining.selection import Selection
 from pairmine.runtime.cluster import run_job
-from pairmine.runtime.files.paths import Address, Location, locate
+from pairmine.runtime.files.paths import Address, Location, is_paths, locate, locate_all
 from pairmine.runtime.outputs import check_target, lock_output
 from pairmine.runtime.runner import Workers
+from pairmine.store import Store, as_store
+from pairmine.store.store import account
 
 
+@takes(ALL, and_others=True)
 def mine_pairs(
     X: Any,
     y: Any = None,
     *,
-    push_pairs: int | None = None,
-    push_above: float | None = None,
-    neighbors: int | None = None,
-    pull_below: float | None = None,
-    engine: str = "auto",
-    recall: float = 0.99,
-    memory: int | str | None = None,
-    device: str = "auto",
-    cluster: str | None = None,
     split: str | None = None,
-    seed: int = 0,
+    cluster: str | None = None,
     output: Address | None = None,
     overwrite: bool = False,
     work: Location | None = None,
-    **reading: Any,
+    **options: Any,
 ) -> Pairs:
     """Find close pairs from different classes, and sample distant pairs within each class.
 
     Args:
         X: Embeddings (rows x width), or a store or path that holds them with their labels.
         y: A label for each row, integers or strings.
-        push_pairs: Select this many of the closest cross-class pairs. The default is one for
-            each row, but at most a tenth of all cross-class pairs.
-        push_above: Or select every cross-class pair above this cosine.
-        neighbors: Or select each row's nearest this many rows of other classes.
-        pull_below: Pull partners lie below this cosine. The default is the first quartile of
-            same-class cosines.
-        engine: "exact", "faiss" (approximate, with a measured recall) or "auto" (the faster).
-        recall: The share of the true pairs that the faiss engine must find.
-        memory: Working memory, such as "4G". The default is half of the machine's, or of the
-            container's limit.
-        device: "cpu", "cuda" (all GPUs), or "auto" for the GPUs, if any, on a large job.
-        cluster: Run on the Ray cluster at this address, or on a new one for "local".
         split: The split to mine. The default is "train" if there is a split column.
-        seed: For the pull set and the faiss engine's samples.
+        cluster: Run on the Ray cluster at this address, or on a new one for "local".
         output: Also save the pair set here; `overwrite` lets it replace an earlier one. With
-            it, finished tiles are recorded, and the same call resumes an interrupted run.
+            it, finished tiles are kept, and the same call resumes an interrupted run.
         work: For a larger job with no `output` here: the folder for those checkpoints.
-        reading: The options of `open`, such as `label_column` and `skip_invalid`.
+        options: Those below, and those of `open`, such as `label_column` and `skip_invalid`.
     """
-    selection = Selection.checked(push_pairs, push_above, neighbors)
-    options = split, selection, pull_below, engine, recall, memory, device, seed
+    request = _Request.checked(X, y, split, options)
     if output is not None:
         check_target(output, "pair set", overwrite)
         output = output if cluster is None else locate(output).resolve()
-    job = partial(_mine, Request(X, y, reading, *options), output, overwrite, work)
-    return run_job(job, cluster, device, output)
+    job = partial(request.mine, output, overwrite, work)
+    return run_job(job, cluster, request.options.device, output)
 
 
+@takes(ALL, and_others=True)
 def estimate_mining(
-    X: Any,
-    y: Any = None,
-    *,
-    push_pairs: int | None = None,
-    push_above: float | None = None,
-    neighbors: int | None = None,
-    cluster: str | None = None,
-    **options: Any,
+    X: Any, y: Any = None, *, split: str | None = None, cluster: str | None = None, **options: Any
 ) -> Estimate:
     """Estimate a `mine_pairs` call with the same options. Nothing is written."""
-    own = {each.name: options.pop(each.name) for each in fields(Request) if each.name in options}
-    selection = Selection.checked(push_pairs, push_above, neighbors)
-    request = Request(X, y, options, selection=selection, **own)
-    return run_job(partial(_estimate, request), cluster, request.device)
+    request = _Request.checked(X, y, split, options)
+    return run_job(request.estimate, cluster, request.options.device)
 
 
-def _mine(
-    request: Request,
-    output: Address | None,
-    overwrite: bool,
-    work: Location | None,
-    workers: Workers,
-) -> Pairs:
-    from pairmine.mining.run import mine
-
-    if output is None:
-        return mine(request, workers, work)
-    with lock_output(output, "pair set", overwrite) as lock:
-        pairs = mine(request, workers, lock.work)
-        pairs.save(lock, overwrite=overwrite)
-    return SavedPairs(lock.target, pairs.info) if workers.remote else pairs
+def training_rows(store: Store, split: str | None) -> Store:
+    """The labelled rows of the training split, which must hold two classes or more."""
+    store = store.split(split, default="train").labelled()
+    if len(store.classes) < 2:
+        raise PairmineError(
+            f"Every row has the label {store.classes.tolist()[0]!r}, and with one class there are "
+            "no cross-class pairs. Check --label-column and --split."
+        )
+    return store
 
 
-def _estimate(request: Request, workers: Workers) -> Estimate:
-    from pairmine.mining.estimate import estimate
+@dataclass(frozen=True)
+class _Request:
+    """A call's arguments. It can be sent to a cluster, and the rows are then read there."""
 
-    return estimate(request, workers)
+    X: Any
+    y: Any
+    split: str | None
+    reading: dict[str, Any]
+    options: Options
+
+    @staticmethod
+    def checked(X: Any, y: Any, split: str | None, given: dict[str, Any]) -> "_Request":
+        options = Options(**{each.name: given.pop(each.name) for each in ALL if each.name in given})
+        require_options(given, as_store)
+        # An s3:// address gets its server from the user's environment, not from a cluster's.
+        if given.get("labels") is not None:
+            given["labels"] = locate(given["labels"])
+        return _Request(locate_all(X) if is_paths(X) else X, y, split, given, options)
+
+    def mine(
+        self, output: Address | None, overwrite: bool, work: Location | None, workers: Workers
+    ) -> Pairs:
+        from pairmine.mining.run import mine
+
+        if output is not None:
+            with lock_output(output, "pair set", overwrite) as lock:
+                pairs = self.mine(None, False, lock.work, workers)
+                pairs.save(lock, overwrite=overwrite)
+            return SavedPairs(lock.target, pairs.info) if workers.remote else pairs
+        store = self._rows()
+        pairs = mine(store, self.options, workers, work)
+        # A caller who chose the rows knows of the others.
+        if not (isinstance(self.X, Store) and len(self.X) == len(store)):
+            pairs.info["notes"] += account(store)
+        return pairs
+
+    def estimate(self, workers: Workers) -> Estimate:
+        from pairmine.mining.plan import estimate
+
+        return estimate(self._rows(), self.options, workers)
+
+    def _rows(self) -> Store:
+        return training_rows(as_store(self.X, self.y, **self.reading), self.split)

@@ -1,9 +1,9 @@
 """How a run's memory is shared out."""
 
-import re
 from dataclasses import dataclass
 
 from pairmine.errors import PairmineError
+from pairmine.mining.options import checked_bytes
 from pairmine.runtime.machine import memory_limit
 
 MAX_ROWS = 2**31 - 1
@@ -27,10 +27,7 @@ class Budget:
         if memory is None:
             limit = memory_limit()
             memory = max(limit // 8, min(limit // 2, limit - RESERVED_BYTES))
-        match = re.fullmatch(r"(\d+\.?\d*) *([KMGT]?)I?B?", str(memory).strip().upper())
-        if not match:
-            raise PairmineError(f"memory must be a size such as 512M or 4G, not {memory!r}.")
-        budget = Budget(int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")), rows)
+        budget = Budget(checked_bytes("memory", memory), rows)
         if rows > MAX_ROWS:
             raise PairmineError(f"One run takes at most {MAX_ROWS:,} rows, not {rows:,}.")
         if budget.pairs < 1:

@@ -13,7 +13,7 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from pairmine.mining.streams import stream
+from pairmine.mining.sampling import random_for
 from pairmine.runtime.machine import map_on_cores, serial_kernels, spans
 from pairmine.store import Vectors
 from pairmine.store.sorting import group_by
@@ -22,8 +22,8 @@ GAP = 0.65  # the farthest copy's distance, as a share of the nearest other row'
 # How far a copy may lie, as a share of the distance between random rows. A crowd is more likely
 # a kind of thing than copies of one, so from FEW rows on the limit shrinks.
 WIDEST, TIGHTEST, FEW = 0.45, 0.1, 8
-WHOLE_ROWS = 8192  # up to here every pair is compared; beyond, only those within a cell
-FEWEST_CELL_ROWS = 1024
+WHOLE_ROWS = 8192  # up to here every pair is compared; beyond, only those within a bucket
+FEWEST_BUCKET_ROWS = 1024
 MOST_PIVOTS = 128
 MOST_ROUNDS = 8
 BATCH_ROWS = 1024
@@ -32,7 +32,7 @@ BATCH_ROWS = 1024
 def families(vectors: Vectors, labels: np.ndarray) -> np.ndarray:
     """Number each row's family from 0. A row keeps its number however the rows are ordered.
 
-    Equal rows are always one family. Near-copies are sought within cells of nearby rows, cut anew
+    Equal rows are always one family. Near-copies are sought within buckets of nearby rows, cut anew
     until a round adds little, so the time grows as n log n. A family may span classes: `labels`
     (codes from 0) only keep a tight class from being taken for one.
     """
@@ -42,15 +42,15 @@ def families(vectors: Vectors, labels: np.ndarray) -> np.ndarray:
     largest = np.zeros(count, np.int64)
     class_sizes = np.bincount(np.unique(labels.astype(np.int64) * count + copy_of) // count)
     np.maximum.at(largest, copy_of, class_sizes[labels] // 2)
-    family, rng = np.arange(count), stream("families")
-    with serial_kernels():
+    family, rng = np.arange(count), random_for("families")
+    with serial_kernels() as cores:
         sample = distinct.unit(slice(WHOLE_ROWS // 2))
         spread = float(2 * sample.var(dim=0, correction=0).sum()) ** 0.5
         link = partial(_links, distinct, largest, spread)
-        cell_rows = max(FEWEST_CELL_ROWS, WHOLE_ROWS**2 // count)
-        for _ in range(1 if count <= cell_rows else MOST_ROUNDS):
-            cells = list(_cells(distinct, np.arange(count), cell_rows, rng))
-            i, j = family[np.concatenate(list(map_on_cores(link, cells)), axis=1)]
+        bucket_rows = max(FEWEST_BUCKET_ROWS, WHOLE_ROWS**2 // count)
+        for _ in range(1 if count <= bucket_rows else MOST_ROUNDS):
+            buckets = list(_buckets(distinct, np.arange(count), bucket_rows, rng, cores))
+            i, j = family[np.concatenate(list(map_on_cores(link, buckets, cores)), axis=1)]
             before = family.max() + 1
             family = joined(i, j, before)[family]
             after = family.max() + 1
@@ -65,27 +65,27 @@ def joined(i: np.ndarray, j: np.ndarray, count: int) -> np.ndarray:
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
-def _cells(
-    vectors: Vectors, rows: np.ndarray, most: int, rng: np.random.Generator
+def _buckets(
+    vectors: Vectors, rows: np.ndarray, most: int, rng: np.random.Generator, cores: int
 ) -> Iterator[np.ndarray]:
-    """`rows` divided by their nearest of some drawn rows, until no cell has more than `most`."""
+    """`rows` divided by their nearest of some drawn rows, until no bucket has more than `most`."""
     if len(rows) <= most:
         yield rows
         return
     drawn = rng.choice(rows, min(MOST_PIVOTS, 2 * len(rows) // most + 1), replace=False)
     pivots = vectors.unit(drawn)
-    # Rows near the mean are close to everything, so uncentred pivots make very uneven cells.
+    # Rows near the mean are close to everything, so uncentred pivots make very uneven buckets.
     centre = vectors.unit(rows[:BATCH_ROWS]).mean(dim=0)
     pivots = torch.nn.functional.normalize(pivots - centre)
     nearest = np.empty(len(rows), np.int64)
     for span, found in vectors.select(rows).map(
-        lambda span, unit: (span, ((unit - centre) @ pivots.T).numpy().argmax(axis=1))
+        lambda span, unit: (span, ((unit - centre) @ pivots.T).numpy().argmax(axis=1)), cores
     ):
         nearest[span] = found
     if np.bincount(nearest).max() > 0.95 * len(rows):  # too alike for the pivots to tell apart
         nearest = np.arange(len(rows)) % 2
     for _, places in group_by(nearest):
-        yield from _cells(vectors, rows[places], most, rng)
+        yield from _buckets(vectors, rows[places], most, rng, cores)
 
 
 def _links(vectors: Vectors, largest: np.ndarray, spread: float, rows: np.ndarray) -> np.ndarray:

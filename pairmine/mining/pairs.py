@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pairmine.errors import Damaged, PairmineError, require_choice
-from pairmine.mining.audit import Recall
 from pairmine.mining.edges import Edges
-from pairmine.mining.selection import Selection
+from pairmine.mining.options import Options
+from pairmine.mining.sampling import Recall
 from pairmine.runtime.files.paths import Address, Location, locate
 from pairmine.runtime.machine import spans
 from pairmine.runtime.manifests import read_output, write_manifest
@@ -57,7 +57,8 @@ class Pairs:
         neighbors: int | None = None,
     ) -> "Pairs":
         """Keep only the closer push pairs, without mining again. The pull set stays as it is."""
-        new, old = Selection.checked(push_pairs, push_above, neighbors), self.info["selection"]
+        new = Options(push_pairs=push_pairs, push_above=push_above, neighbors=neighbors)
+        old = self.info["selection"]
         i, j, cosine = (self.push[name].to_numpy() for name in ("i", "j", "cosine"))
         floor = old["push_above"] if old["push_above"] is not None else cosine.min(initial=1)
         if new.neighbors and new.neighbors <= (old["neighbors"] or 0):
@@ -79,7 +80,7 @@ class Pairs:
         push, notes = self.push.filter(keep), self.info["notes"]
         if self.info["engine"] != "exact":
             notes = [*notes, f"Recall was measured before tightening, on {len(cosine):,} pairs."]
-        changes = {"selection": vars(new), "push_pairs": len(push), "notes": notes}
+        changes = {"selection": new.selection, "push_pairs": len(push), "notes": notes}
         changes["lowest_cosine"] = float(cosine[keep].min()) if len(push) else None
         return Pairs(push, self.pull, self.info | changes)
 
@@ -154,6 +155,13 @@ class SavedPairs(Pairs):
             raise PairmineError(f"{self.path} has been replaced since. Open it with Pairs.load.")
         vars(self).update(vars(saved))
         return getattr(saved, name)
+
+
+def nothing_selected(threshold: float | None, highest: float) -> str:
+    return (
+        f"No cross-class pair is above {threshold}; the highest cosine seen is {highest:.4f}. "
+        "Lower --push-above, or select by count with --push-pairs."
+    )
 
 
 def to_table(edges: Edges, store: Store) -> pa.Table:

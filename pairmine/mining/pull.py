@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from pairmine.mining.edges import Edges
-from pairmine.mining.kernels import scattered_cosines
 from pairmine.runtime.checkpoints import Arrays
 from pairmine.runtime.machine import spans
 from pairmine.runtime.progress import track
@@ -28,6 +27,12 @@ class Pull:
     edges: Edges
     over_quota: int  # classes that had more pairs than their quota
     gave_up: int  # rows that found no partner in the largest sample of a still larger class
+
+
+def scattered_cosines(vectors: Vectors, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    """The cosines of any pairs."""
+    dots = vectors.select(i).map(lambda span, unit: unit.mul_(vectors.unit(j[span])).sum(dim=1))
+    return torch.cat([torch.empty(0), *dots]).clamp(-1, 1).numpy()
 
 
 def same_class_cosines(vectors: Vectors, labels: np.ndarray, seed: int) -> np.ndarray:

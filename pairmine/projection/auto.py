@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from pairmine.mining.edges import Edges
-from pairmine.mining.kernels import scattered_cosines
+from pairmine.mining.pull import scattered_cosines
 from pairmine.projection.fitted import Classifier
 from pairmine.projection.head import balanced, fit_head
 from pairmine.projection.mixture import Attribute

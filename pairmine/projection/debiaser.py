@@ -12,9 +12,10 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pairmine.errors import PairmineError, require_choice
+from pairmine.errors import PairmineError, listing, require_choice
 from pairmine.mining import Pairs
-from pairmine.mining.request import training_rows
+from pairmine.mining.api import training_rows
+from pairmine.mining.options import UNSEEDED, takes
 from pairmine.projection import applying
 from pairmine.projection.fitted import Classifier, Projection
 from pairmine.projection.fitting import METHODS, fit_model
@@ -37,13 +38,11 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
 
     Args:
         method: "auto", "paper" (as published) or "linear" (the plain head, with no map).
-        push_pairs, push_above, neighbors, pull_below: Which pairs to mine; see `mine_pairs`.
         push_to, pull_to: The cosines that the two kinds of pair are driven towards.
         steps, batch_size, learning_rate: For training W.
         C: The head's inverse regularisation strength on unit rows, as in scikit-learn.
-        engine, recall, memory: How to mine; see `mine_pairs`.
-        device: "auto", "cpu" or "cuda".
         random_state: Seeds all sampling.
+        options: Which pairs to mine and how, as in `mine_pairs`. `device` also serves the fit.
 
     Whatever is left at None is derived from the training rows.
 
@@ -56,41 +55,31 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         info_: What was chosen and why, and every cap that took effect.
     """
 
+    @takes(UNSEEDED)
     def __init__(
         self,
         method: str = "auto",
         *,
-        push_pairs: int | None = None,
-        push_above: float | None = None,
-        neighbors: int | None = None,
-        pull_below: float | None = None,
         push_to: float | None = None,
         pull_to: float | None = None,
         steps: int | None = None,
         batch_size: int = 512,
         learning_rate: float | None = None,
         C: float | None = None,
-        engine: str = "auto",
-        recall: float = 0.99,
-        memory: int | str | None = None,
-        device: str = "auto",
         random_state: int | np.random.RandomState | None = 0,
+        **options: Any,
     ) -> None:
+        for each in UNSEEDED:
+            setattr(self, each.name, options.pop(each.name, each.default))
+        if options:
+            raise TypeError(f"Debiaser has no parameter {listing(options)}.")
         self.method = method
-        self.push_pairs = push_pairs
-        self.push_above = push_above
-        self.neighbors = neighbors
-        self.pull_below = pull_below
         self.push_to = push_to
         self.pull_to = pull_to
         self.steps = steps
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.C = C
-        self.engine = engine
-        self.recall = recall
-        self.memory = memory
-        self.device = device
         self.random_state = random_state
 
     def fit(

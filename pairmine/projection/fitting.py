@@ -9,8 +9,7 @@ import pyarrow as pa
 from pairmine.errors import PairmineError
 from pairmine.mining import Pairs, mine_pairs
 from pairmine.mining.edges import Edges
-from pairmine.mining.pairs import to_table
-from pairmine.mining.selection import Selection, nothing_selected
+from pairmine.mining.pairs import nothing_selected, to_table
 from pairmine.projection import auto, paper
 from pairmine.projection.label_errors import near_identical
 from pairmine.projection.model import Model
@@ -40,8 +39,7 @@ def fit_model(
         plain = plain_classifier(store, device=settings.device)
         candidates = _linear(store, plain, settings)
     else:
-        counts = settings.push_pairs, settings.push_above, settings.neighbors
-        if pairs and Selection(*counts) not in (Selection(), Selection(**pairs.info["selection"])):
+        if pairs and settings.selects and settings.selection != pairs.info["selection"]:
             notes.append(
                 "The given pairs were used, and the selection ignored. Leave out one or the other."
             )

@@ -9,61 +9,38 @@ import numpy as np
 
 from pairmine.errors import PairmineError
 from pairmine.mining.edges import Edges
-from pairmine.mining.selection import Selection, checked_cosine, checked_count
+from pairmine.mining.options import Options, checked_cosine, checked_count, option
 from pairmine.projection.fitted import Classifier
 from pairmine.projection.plain import Plain
 from pairmine.projection.trainer import Training
 from pairmine.store import Store
 
-MINING_OPTIONS = (
-    "push_pairs",
-    "push_above",
-    "neighbors",
-    "pull_below",
-    "engine",
-    "recall",
-    "memory",
-    "device",
-)
+
+def _checked_positive(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) < np.inf):
+        raise PairmineError(f"{name} must be a number above 0, not {value!r}.")
+    return float(value)
 
 
-@dataclass(frozen=True)
-class Settings:
-    """`Debiaser`'s parameters, checked. None means that the method derives the value."""
+@dataclass(frozen=True, kw_only=True)
+class Settings(Options):
+    """`Debiaser`'s parameters: mining's, and these. The method derives any that is None."""
 
-    push_pairs: int | None
-    push_above: float | None
-    neighbors: int | None
-    pull_below: float | None
-    push_to: float | None
-    pull_to: float | None
-    steps: int | None
-    batch_size: int | None
-    learning_rate: float | None
-    C: float | None
-    engine: str
-    recall: float
-    memory: int | str | None
-    device: str
-    seed: int
+    push_to: float | None = option(None, checked_cosine)
+    pull_to: float | None = option(None, checked_cosine)
+    steps: int | None = option(None, checked_count)
+    batch_size: int | None = option(None, checked_count)
+    learning_rate: float | None = option(None, _checked_positive)
+    C: float | None = option(None, _checked_positive)
 
     @staticmethod
     def checked(values: Mapping[str, Any]) -> "Settings":
-        """From a value for every field. Mining checks the options that are not checked here."""
-        given = {each.name: values[each.name] for each in fields(Settings)}
-        selection = Selection.checked(given["push_pairs"], given["push_above"], given["neighbors"])
-        given |= vars(selection)
-        for name in ("pull_below", "push_to", "pull_to"):
-            given[name] = checked_cosine(name, given[name])
-        for name in ("steps", "batch_size"):
-            given[name] = checked_count(name, given[name])
-        for name in ("C", "learning_rate"):
-            given[name] = _checked_positive(name, given[name])
-        return Settings(**given)
+        """From a value for every field, among others."""
+        return Settings(**{each.name: values[each.name] for each in fields(Settings)})
 
     @property
     def mining(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*MINING_OPTIONS, "seed")}
+        return {each.name: getattr(self, each.name) for each in fields(Options)}
 
     def override(self, training: Training) -> Training:
         """A method's own values, except where the user has set theirs."""
@@ -94,9 +71,3 @@ class Candidate:
     notes: list[str] = field(default_factory=list)
     # For each row, the chance that it conflicts with a shortcut and that it is mislabelled.
     chances: np.ndarray | None = None
-
-
-def _checked_positive(name: str, value: Any) -> float | None:
-    if value is not None and not (isinstance(value, Real) and 0 < float(value) < np.inf):
-        raise PairmineError(f"{name} must be a number above 0, not {value!r}.")
-    return None if value is None else float(value)

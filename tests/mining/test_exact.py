@@ -1,16 +1,18 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from planted import clustered, cosine_matrix, double_loop, pair_set
 
 from pairmine import mine_pairs
-from pairmine.mining import exact, kernels
-from pairmine.mining.codes import codes_by_class
-from pairmine.mining.engines import Miner
-from pairmine.mining.selection import Selection
+from pairmine.mining.options import Options
+from pairmine.mining.plan import Plan
+from pairmine.mining.search import backend, exact
+from pairmine.runtime.runner import Runner
 from pairmine.store import Vectors
+
+
+def planned(X, y, **selection):
+    return Plan(Vectors([X]), y, Options(**selection), Runner())
 
 
 def random_case(seed):
@@ -49,7 +51,7 @@ def test_count_gives_the_closest_pairs(seed):
 def test_neighbours_are_each_rows_nearest_in_other_classes(seed):
     X, y, rng = random_case(seed)
     k, cosines = int(rng.choice([1, 3, 50])), cosine_matrix(X)
-    edges = Miner(Vectors([X]), y, Selection(neighbors=k), "exact").run().edges
+    edges = exact.mine(planned(X, y, neighbors=k).job)
     for row in range(len(y)):
         expected = np.sort(cosines[row, y != y[row]])[-k:]
         partners = edges.j[edges.i == row]
@@ -85,33 +87,46 @@ def awkward(kind, rng):
 @pytest.mark.parametrize("width", [32, 97])
 @pytest.mark.parametrize("kind", ["clustered", "isotropic", "outliers", "low rank"])
 def test_the_code_screen_loses_no_pair(kind, width, int8, monkeypatch):
-    monkeypatch.setattr(kernels, "WORTH_PACKING", 0)
+    monkeypatch.setattr(backend, "WORTH_PACKING", 0)
     if not int8:
-        monkeypatch.setattr(kernels, "int8_is_usable", lambda: False)
+        monkeypatch.setattr(backend, "int8_is_usable", lambda: False)
     X, y = awkward(kind, np.random.default_rng(width))
-    miner = Miner(Vectors([X]), y, Selection(push_pairs=1))
-    screen = codes_by_class(miner.job, miner.survey.encoder(width))
-    for selection in (Selection(push_pairs=2000), Selection(neighbors=2)):
-        plain = exact.mine(miner.job, selection)
-        screened = exact.mine(replace(miner.job, screen=screen), selection)
+    for selection in ({"push_pairs": 2000}, {"neighbors": 2}):
+        plan = planned(X, y, **selection)
+        plain, screened = exact.mine(plan.job), exact.mine(plan.job, plan.pca.codec(width))
         np.testing.assert_array_equal(screened.keys(), plain.keys())
 
 
-def test_the_int8_product_is_exact_at_the_limit():
+def has_int8_product():
+    capable = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return capable and hasattr(torch.ops.onednn, "qlinear_prepack")
+
+
+@pytest.mark.skipif(not has_int8_product(), reason="this torch or processor has no int8 product")
+def test_the_int8_product_is_used_and_is_exact_at_the_limit(monkeypatch):
     codes = torch.randint(-1, 2, (50, 192), generator=torch.Generator().manual_seed(0))
-    codes = (codes * kernels.CODE_LIMIT).to(torch.int8)
-    product = kernels.Kernels().product_with(codes[:21], torch.arange(21.0), 10**6)(codes)
+    codes = (codes * backend.CODE_LIMIT).to(torch.int8)
+    monkeypatch.setattr(torch, "addmm", lambda *_: pytest.fail("fell back to float32"))
+    product = backend.Backend().multiply(codes[:21], torch.arange(21.0), 10**6)(codes)
     assert torch.equal(product.long(), codes.long() @ codes[:21].long().T + torch.arange(21))
+
+
+def test_an_int8_product_that_is_wrong_here_is_not_trusted(monkeypatch):
+    def saturating(block, bias):
+        return lambda rows: (rows.float() @ block.float().T).clamp(max=2**15)
+
+    monkeypatch.setattr(backend, "_int8_product_with", saturating)
+    assert not backend.int8_is_usable.__wrapped__()
 
 
 def test_same_class_blocks_are_skipped(monkeypatch):
     X, y = clustered(4000)
-    compared, real = [], kernels.Kernels.at_least
+    compared, real = [], backend.Backend.select
 
     def spy(self, scores, limits):
         compared.append(scores.numel())
         return real(self, scores, limits)
 
-    monkeypatch.setattr(kernels.Kernels, "at_least", spy)
-    exact.above(Miner(Vectors([X]), y, Selection(push_pairs=1)).job, np.arange(4000), 0.99)
+    monkeypatch.setattr(backend.Backend, "select", spy)
+    exact.above(planned(X, y).job, np.arange(4000), 0.99)
     assert sum(compared) == (y == 0).sum() * (y == 1).sum()

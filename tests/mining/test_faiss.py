@@ -6,10 +6,12 @@ from planted import clustered, cosine_matrix, pair_set, true_pairs
 
 import pairmine
 from pairmine import mine_pairs
-from pairmine.mining import audit, ivf
 from pairmine.mining.edges import Edges
-from pairmine.mining.index import Index
-from pairmine.mining.probing import NEAREST_FIRST, Prober, Rule
+from pairmine.mining.index.lists import Index
+from pairmine.mining.index.probing import NEAREST_FIRST, Prober, Rule
+from pairmine.mining.index.search import IndexSearch
+from pairmine.mining.sampling import measure_recall
+from pairmine.runtime.files.arrays import FileArray
 
 
 @pytest.mark.parametrize("classes", [2, 10, 1500])
@@ -49,8 +51,8 @@ def test_an_index_that_misses_is_caught_by_the_audit(monkeypatch):
 
 
 def test_tuning_and_audit_share_no_row(monkeypatch):
-    draws, real = [], ivf.Search._draw
-    monkeypatch.setattr(ivf.Search, "_draw", lambda *args: draws.append(real(*args)) or draws[-1])
+    draws, real = [], IndexSearch._draw
+    monkeypatch.setattr(IndexSearch, "_draw", lambda *args: draws.append(real(*args)) or draws[-1])
     mine_pairs(*clustered(3000), engine="faiss")
     assert len(draws) >= 2
     assert len(np.unique(np.concatenate(draws))) == sum(map(len, draws))
@@ -59,7 +61,7 @@ def test_tuning_and_audit_share_no_row(monkeypatch):
 def test_pairs_that_share_a_row_widen_the_interval():
     def interval(i):
         truth = Edges(i.astype(np.int32), np.arange(1000, 1400, dtype=np.int32), np.ones(400, "f4"))
-        recall = audit.measure(truth[20:], truth, -np.inf)
+        recall = measure_recall(truth[20:], truth, -np.inf)
         assert recall.estimate == 0.95
         return recall.high - recall.low
 
@@ -126,10 +128,21 @@ def test_a_damaged_index_is_rebuilt(store):
     assert "Rebuilt" in str(second) and second.push.equals(first.push)
 
 
-def test_codes_that_exceed_the_budget_go_to_disk():
+def test_codes_that_exceed_the_budget_go_to_disk(monkeypatch):
     X, y = clustered(3000, width=400, clusters=3000)
-    options = {"engine": "faiss", "push_pairs": 200}
-    assert mine_pairs(X, y, memory="500K", **options).push.equals(mine_pairs(X, y, **options).push)
+    real, files = IndexSearch.tune, []
+
+    def watched(search, caution):
+        parts = search.screen.codes.chunks
+        files.append([p.file for p in parts if isinstance(p, FileArray) and p.file.is_file()])
+        return real(search, caution)
+
+    monkeypatch.setattr(IndexSearch, "tune", watched)
+    tight, roomy = (
+        mine_pairs(X, y, engine="faiss", push_pairs=200, memory=m) for m in ("500K", "1G")
+    )
+    assert files[0] and not files[-1] and tight.push.equals(roomy.push)
+    assert not any(file.exists() for file in files[0])
 
 
 def test_a_store_that_cannot_take_an_index_is_mined_all_the_same(store):

@@ -23,9 +23,9 @@ def copied(jitter, offset=0.0, originals=400):
 
 
 @pytest.fixture
-def in_cells(monkeypatch):
+def in_buckets(monkeypatch):
     monkeypatch.setattr(module, "WHOLE_ROWS", 256)
-    monkeypatch.setattr(module, "FEWEST_CELL_ROWS", 200)
+    monkeypatch.setattr(module, "FEWEST_BUCKET_ROWS", 200)
 
 
 @pytest.mark.parametrize("offset", [0, 50])
@@ -35,7 +35,7 @@ def test_copies_are_found_at_any_jitter_and_offset(jitter, offset):
     assert same_partition(found(X), origin)
 
 
-def test_cells_find_the_same_families_in_any_order(in_cells):
+def test_buckets_find_the_same_families_in_any_order(in_buckets):
     X, origin = copied(0.05)
     order = np.random.default_rng(1).permutation(len(X))
     assert same_partition(found(X), origin)
@@ -70,5 +70,5 @@ def test_rows_that_are_all_equal(rows):
     assert not found(np.ones((rows, 4))).any()
 
 
-def test_rows_that_differ_only_in_length_end_the_cutting(in_cells):
+def test_rows_that_differ_only_in_length_end_the_cutting(in_buckets):
     assert len(found(np.arange(1.0, 1001)[:, None] * np.eye(4)[0])) == 1000

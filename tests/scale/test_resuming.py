@@ -9,7 +9,9 @@ from planted import clustered, pair_set, true_pairs
 
 import pairmine
 from pairmine import mine_pairs
-from pairmine.mining import codes, index, ivf, tiles
+from pairmine.mining.index import lists, search
+from pairmine.mining.search import codes
+from pairmine.mining.search.tiles import Tile
 from pairmine.runtime.checkpoints import Checkpoints
 from pairmine.runtime.files.arrays import FileArray
 
@@ -75,10 +77,10 @@ def test_damaged_records_are_computed_again(data):
 
 
 def test_tiles_of_another_plan_are_not_reused(data, monkeypatch):
-    """As when a run moves to a processor that rounds otherwise, and so makes other cells."""
+    """As when a run moves to a processor that rounds otherwise, and so makes other lists."""
     with interrupted(after=7):
         mine_pairs(*data, output="out", engine="faiss")
-    monkeypatch.setattr(index, "TRAINING_ROUNDS", 1)
+    monkeypatch.setattr(lists, "TRAINING_ROUNDS", 1)
     assert same(mine_pairs(*data, output="out", engine="faiss"), mine_pairs(*data, engine="faiss"))
 
 
@@ -102,22 +104,23 @@ def test_the_pairs_do_not_depend_on_the_number_of_cores():
 
 def test_the_index_stays_in_files_and_a_tile_reads_a_minority_of_it(monkeypatch):
     X, y = clustered(40_000, width=16, clusters=400)
-    monkeypatch.setattr(codes, "tile_rows", lambda rows: 1000)
+    for module in (codes, lists):
+        monkeypatch.setattr(module, "tile_rows", lambda rows: 1000)
     whole = mine_pairs(X, y, engine="faiss")
-    monkeypatch.setattr(codes, "FEWEST_IN_A_PART", 1)
-    real, read = tiles.pairs_above, []
+    monkeypatch.setattr(lists, "FEWEST_IN_A_PART", 1)
+    real, read = Tile.hits, []
 
-    def watched(job, rows, comparisons, *options):
-        comparisons = list(comparisons)
+    def watched(tile, comparisons):
+        job, rows, comparisons = tile.job, tile.rows.numpy(), list(comparisons)
         if comparisons and hasattr(job.screen, "codes"):
             parts = job.screen.codes.chunks
             assert all(isinstance(part, FileArray) and len(part) < 5000 for part in parts)
             read.append(len(np.unique(np.concatenate([rows, *(b for b, _ in comparisons)]))))
-        return real(job, rows, comparisons, *options)
+        return real(tile, comparisons)
 
-    monkeypatch.setattr(tiles, "pairs_above", watched)
+    monkeypatch.setattr(Tile, "hits", watched)
     assert same(mine_pairs(X, y, engine="faiss", output="out"), whole)
-    monkeypatch.setattr(ivf, "tile_rows", lambda rows: 200)
+    monkeypatch.setattr(search, "tile_rows", lambda rows: 200)
     read.clear()
     mine_pairs(X, y, engine="faiss", output="finer")
     assert np.mean(read) < len(X) / 2

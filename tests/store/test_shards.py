@@ -11,7 +11,7 @@ import pytest
 
 import pairmine
 from pairmine import PairmineError
-from pairmine.mining.index import index_folder
+from pairmine.mining.index.lists import index_folder
 from pairmine.runtime.locks import locked
 from pairmine.runtime.manifests import write_manifest
 from pairmine.runtime.outputs import staged

@@ -18,8 +18,8 @@ from pairmine.errors import NoRows, PairmineError, require_options
 from pairmine.eval import Report, evaluate
 from pairmine.eval.holdout import hold_out
 from pairmine.mining import Pairs, mine_pairs
+from pairmine.mining.api import training_rows
 from pairmine.mining.families import families
-from pairmine.mining.request import check_options, training_rows
 from pairmine.projection.debiaser import Debiaser
 from pairmine.projection.validation import overlap, validation_rows
 from pairmine.report import PAGE_FILE, Page
@@ -89,7 +89,6 @@ def run(
     fitting = {name: options.pop(name) for name in Debiaser().get_params() if name in options}
     model = Debiaser(random_state=seed, **fitting)
     mining = model._settings().mining
-    check_options(**mining)
 
     def divide(whole: Store, blank: bool = False) -> tuple[Store, Store, dict[str, Any], list[str]]:
         """It also runs before images are encoded, so that a mistake here costs no time."""

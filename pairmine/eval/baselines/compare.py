@@ -17,7 +17,7 @@ from pairmine.eval.baselines.comparison import Comparison, Entry
 from pairmine.eval.baselines.rows import Rows, split_rows
 from pairmine.eval.baselines.tuning import tuned
 from pairmine.eval.prompt_set import load_prompt_set
-from pairmine.mining.selection import checked_count
+from pairmine.mining.options import checked_count
 from pairmine.runtime.files.paths import PathLike
 from pairmine.runtime.progress import track
 from pairmine.store import Store, as_store

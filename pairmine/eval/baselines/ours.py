@@ -6,7 +6,7 @@ from typing import Any
 from pairmine.eval.baselines.base import Fitted, Method, Task
 from pairmine.mining import mine_pairs
 from pairmine.mining.edges import Edges
-from pairmine.mining.selection import Selection
+from pairmine.mining.sampling import default_push_pairs
 from pairmine.projection import paper
 from pairmine.projection.debiaser import Debiaser
 from pairmine.projection.fitted import Projection
@@ -74,7 +74,7 @@ def fit_paper(task: Task) -> Fitted:
 
 def fit_paper_tuned(task: Task, push_share: float, reach: tuple[float, float]) -> Fitted:
     """`push_share` is a share of the default number of push pairs."""
-    count = push_share * (Selection().or_default(task.train.y).push_pairs or 1)
+    count = push_share * default_push_pairs(task.train.y)
     mined = Mined.of(task.train.store, task.seed, push_pairs=max(1, round(count)))
     projection = mined.train(mined.margins(reach), task.steps)
     return _fitted(task, projection, notes=[schedule_note(task.steps)])

@@ -13,7 +13,7 @@ from pairmine.eval.baselines.compare import embed_prompt_set, named_methods, run
 from pairmine.eval.baselines.comparison import headline
 from pairmine.eval.baselines.rows import split_rows
 from pairmine.eval.baselines.table import Spread, Table
-from pairmine.mining.selection import checked_count
+from pairmine.mining.options import checked_count
 from pairmine.runtime.files.paths import PathLike
 
 # Worst-group accuracy in arXiv 2610.29688, with CLIP ViT-L/14: the plain head, the method with a

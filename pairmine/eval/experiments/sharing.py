@@ -7,7 +7,7 @@ import numpy as np
 from pairmine.eval.baselines.ours import Mined
 from pairmine.eval.baselines.table import Spread, Table
 from pairmine.eval.experiments.study import Study
-from pairmine.mining.selection import cross_pairs
+from pairmine.mining.sampling import cross_pairs
 from pairmine.projection.groupby import joint_groups
 
 # The second is about what the paper selects on UrbanCars.

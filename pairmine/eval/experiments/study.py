@@ -12,7 +12,7 @@ from pairmine.eval.baselines.base import balanced_head
 from pairmine.eval.baselines.ours import Mined, schedule_note
 from pairmine.eval.baselines.rows import Rows, split_rows
 from pairmine.eval.baselines.table import Spread
-from pairmine.mining.selection import checked_count
+from pairmine.mining.options import checked_count
 from pairmine.projection.fitted import Projection
 from pairmine.projection.paper import DEFAULT_REACH
 from pairmine.projection.plain import PLAIN_C

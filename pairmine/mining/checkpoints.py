@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pairmine.mining.budget import Budget
-from pairmine.mining.request import Request
+from pairmine.mining.options import RESULT, SELECTION, Options
 from pairmine.runtime.checkpoints import Checkpoints, name_for
 from pairmine.runtime.files.arrays import Array, LazyArray
 from pairmine.runtime.files.paths import Location, children
@@ -25,21 +25,20 @@ PREFIX = "tiles-"
 
 
 @contextmanager
-def journalled(
-    store: Store, request: Request, workers: Workers, work: Location | None, notes: list[str]
+def resuming(
+    store: Store, options: Options, workers: Workers, work: Location | None, notes: list[str]
 ) -> Iterator[Runner]:
     """A runner that records tiles if the job has an output. Adds to `notes` what it found there."""
     if work is None:
         # Sorting the codes holds them twice.
-        fits = Budget.of(request.memory, len(store)).holds_codes(2 * store.width)
+        fits = Budget.of(options.memory, len(store)).holds_codes(2 * store.width)
         if fits or workers.remote:
             yield Runner(workers)
         else:
             with tempfile.TemporaryDirectory(prefix="pairmine-") as scratch:
                 yield Runner(workers, Checkpoints(Path(scratch)))
         return
-    # Memory, device and cluster are left out, so that a run can move to a larger machine.
-    settings = request.selection, request.pull_below, request.engine, request.recall, request.seed
+    settings = options.deciding(SELECTION, RESULT)
     folder = work / f"{PREFIX}{name_for(version('pairmine'), store.fingerprint, settings)}"
     earlier = [entry for entry in children(work) if entry.name.startswith(PREFIX)]
     if earlier and folder not in earlier:

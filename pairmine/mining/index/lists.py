@@ -1,6 +1,5 @@
-"""The IVF index: FAISS k-means cells over the rows' codes, kept beside a store's shards."""
+"""The index: the rows' codes in inverted lists, by FAISS's k-means, kept beside the shards."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
@@ -8,27 +7,35 @@ from typing import cast
 import numpy as np
 import torch
 
-from pairmine.mining.codes import Part, codes_by_cell
-from pairmine.mining.kernels import CODE_LIMIT, Kernels
-from pairmine.mining.screen import CodeScreen
-from pairmine.mining.streams import stream
-from pairmine.mining.survey import Survey
-from pairmine.mining.tiles import Job
-from pairmine.runtime.checkpoints import SUFFIX, Checkpoints, name_for
+from pairmine.mining.sampling import random_for
+from pairmine.mining.search.backend import CODE_LIMIT, Backend
+from pairmine.mining.search.codes import (
+    FEWEST_IN_A_PART,
+    Codec,
+    CodeScreen,
+    Part,
+    Pca,
+    in_parts,
+    tile_rows,
+)
+from pairmine.mining.search.tiles import Job
+from pairmine.runtime.checkpoints import SUFFIX, Arrays, Checkpoints, name_for
 from pairmine.runtime.commit import INDEX_FOLDER, MANIFEST
 from pairmine.runtime.files.arrays import FileArray
 from pairmine.runtime.files.mapping import checksum
 from pairmine.runtime.files.paths import Location, children, remove, write_whole
-from pairmine.runtime.machine import cores
+from pairmine.runtime.machine import spans
 from pairmine.runtime.manifests import manifest_bytes, read_manifest
 from pairmine.runtime.outputs import LATER_IN_A_STORE
 from pairmine.runtime.progress import track
-from pairmine.runtime.runner import Workers
+from pairmine.runtime.runner import Runner, Workers
 from pairmine.store import Store
 from pairmine.store.checking import Digest
+from pairmine.store.sorting import stable_order
 
+LIST = "cells"  # the name under which each code's list is stored
 QUANTIZER = "quantizer.faiss"
-TRAINING_ROWS_PER_CELL = 24
+TRAINING_ROWS_PER_LIST = 24
 TRAINING_ROUNDS = 5
 
 
@@ -38,22 +45,21 @@ class Index:
 
     screen: CodeScreen
     centroids: np.ndarray
-    cells: np.ndarray  # each row's cell
+    lists: np.ndarray  # each row's list
     identity: str  # differs between any two indexes of the same rows
 
     @staticmethod
-    def build(survey: Survey, job: Job, folder: Location | None = None) -> "Index":
+    def build(pca: Pca, job: Job, folder: Location | None = None) -> "Index":
         """With a `folder`, workers write their parts straight into it."""
-        encoder, rows = survey.encoder(survey.index_width()), len(survey.vectors)
-        count = cell_count(rows)
-        size = min(rows, count * TRAINING_ROWS_PER_CELL)
-        sample = stream("cells").choice(rows, size, replace=False)
+        codec, rows = pca.codec(pca.index_width()), len(job.vectors)
+        count = list_count(rows)
+        size = min(rows, count * TRAINING_ROWS_PER_LIST)
+        sample = random_for("cells").choice(rows, size, replace=False)
         with track("Training the index"):
-            codes = encoder.encode(survey.vectors.select(sample))["codes"]
-            centroids = _near_ones_together(_k_means(codes, count, job.kernels))
-        identity, scale = name_for(encoder.identity, centroids), float(encoder.scale)
-        home = None if folder is None else Checkpoints(folder)
-        parts = codes_by_cell(job, encoder, _assigner(centroids, job.kernels), identity, home)
+            codes = codec.encode(job.backend, job.vectors, sample)["codes"]
+            centroids = _near_ones_together(_k_means(codes, count, job))
+        identity, scale = name_for(codec.identity, centroids), float(codec.scale)
+        parts = _sorted_codes(job, codec, centroids, identity, folder)
         if folder is not None:
             _finish(folder, parts, centroids, {"scale": scale, "identity": identity})
         return Index._of(parts, centroids, scale, identity)
@@ -75,12 +81,12 @@ class Index:
 
     @staticmethod
     def _of(parts: list[Part], centroids: np.ndarray, scale: float, identity: str) -> "Index":
-        order, cells = (np.concatenate([p[key][:] for p in parts]) for key in ("rows", "cells"))
+        order, lists = (np.concatenate([p[key][:] for p in parts]) for key in ("rows", LIST))
         screen = CodeScreen.of(parts, order, scale)
-        return Index(screen, centroids, cells[screen.codes.rows], identity)
+        return Index(screen, centroids, lists[screen.codes.rows], identity)
 
 
-def cell_count(rows: int) -> int:
+def list_count(rows: int) -> int:
     return max(1, round(0.8 * np.sqrt(rows)))
 
 
@@ -94,10 +100,10 @@ def index_folder(store: Store) -> Location | None:
     return store.path.resolve() / INDEX_FOLDER / str(digest)[:16]
 
 
-def open_index(folder: Location | None, survey: Survey, job: Job, notes: list[str]) -> Index:
+def open_index(folder: Location | None, pca: Pca, job: Job, notes: list[str]) -> Index:
     """Reuse the index in `folder`, or build it and leave it there."""
     if folder is None:
-        return Index.build(survey, job)
+        return Index.build(pca, job)
     if (folder / MANIFEST).is_file():
         try:
             index = Index.load(folder, job.runner.workers)
@@ -106,12 +112,49 @@ def open_index(folder: Location | None, survey: Survey, job: Job, notes: list[st
         except (ValueError, OSError) as error:
             notes.append(f"Rebuilt the store's index, which could not be read ({error}).")
     try:
-        return Index.build(survey, job, folder)
+        return Index.build(pca, job, folder)
     except OSError as error:  # the store may be read-only, or its disk full
         notes.append(f"The index could not be kept for the next run ({error}).")
         with suppress(OSError):
             _clear(folder, keep=[])
-        return Index.build(survey, job)
+        return Index.build(pca, job)
+
+
+def _sorted_codes(
+    job: Job, codec: Codec, centroids: np.ndarray, stage: str, folder: Location | None
+) -> list[Part]:
+    """Parts that hold whole lists, with each code's row and list. They are left in `folder`.
+
+    It is a sort in two passes, and neither the planner nor any worker holds more than a part.
+    """
+    vectors = job.vectors
+
+    def encode(span: slice) -> Arrays:
+        rows = np.arange(span.start, span.stop, dtype=np.int32)
+        part = codec.encode(job.backend, vectors, rows)
+        lists = _nearest_centroids(job.backend, part["codes"], centroids)
+        return _by_list(part | {LIST: lists, "rows": rows})
+
+    runs = in_parts(job.runner, ("runs", stage), len(vectors), encode)
+    lists = [run[LIST][:] for run in runs]
+    ends = np.bincount(np.concatenate(lists)).cumsum()
+    shares = spans(len(vectors), max(FEWEST_IN_A_PART, 4 * tile_rows(len(vectors))))
+    bounds = np.unique([0, *(ends.searchsorted([share.stop for share in shares]) + 1)])
+    cuts = np.stack([run.searchsorted(bounds) for run in lists], axis=1)
+
+    def merge(cut: np.ndarray) -> Arrays:
+        pieces = [(run, slice(*ends)) for run, ends in zip(runs, cut.T.tolist(), strict=True)]
+        return _by_list({k: np.concatenate([run[k][s] for run, s in pieces]) for k in runs[0]})
+
+    runner = job.runner if folder is None else Runner(job.runner.workers, Checkpoints(folder))
+    tasks = [cuts[part : part + 2] for part in range(len(bounds) - 1)]
+    with track("Sorting the index"):
+        return list(runner.map_lazily(("parts", stage), merge, tasks))
+
+
+def _by_list(part: Arrays) -> Arrays:
+    order = stable_order(part[LIST])
+    return {key: array.take(order, axis=0) for key, array in part.items()}
 
 
 def _finish(folder: Location, parts: list[Part], centroids: np.ndarray, fields: dict) -> None:
@@ -136,15 +179,15 @@ def _clear(folder: Location, keep: list[str]) -> None:
             remove(file)
 
 
-def _k_means(codes: np.ndarray, count: int, kernels: Kernels) -> np.ndarray:
+def _k_means(codes: np.ndarray, count: int, job: Job) -> np.ndarray:
     import faiss
 
-    gpu = min(kernels.gpus, faiss.get_num_gpus()) > 0
+    gpu = min(job.backend.gpus, faiss.get_num_gpus()) > 0
     kmeans = faiss.Kmeans(
         codes.shape[1], count, niter=TRAINING_ROUNDS, min_points_per_centroid=1, gpu=gpu
     )
     threads = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(cores())
+    faiss.omp_set_num_threads(job.runner.workers.cores)
     try:
         kmeans.train(codes.astype(np.float32))
     finally:
@@ -153,7 +196,7 @@ def _k_means(codes: np.ndarray, count: int, kernels: Kernels) -> np.ndarray:
 
 
 def _near_ones_together(points: np.ndarray) -> np.ndarray:
-    """Halve along the widest direction, recursively, so that a run of cells is one region."""
+    """Halve along the widest direction, recursively, so that a run of lists is one region."""
     centred = points - points.mean(axis=0)
     spread = centred[:, centred.var(axis=0).argmax()]
     for _ in range(4):  # power iteration, in sums that no BLAS reorders
@@ -165,17 +208,14 @@ def _near_ones_together(points: np.ndarray) -> np.ndarray:
     return np.concatenate([_near_ones_together(half) for half in np.array_split(points, 2)])
 
 
-def _assigner(centroids: np.ndarray, kernels: Kernels) -> Callable[[np.ndarray], np.ndarray]:
-    """Each row's nearest centroid, by the product of codes, which beats FAISS's float32 search."""
-    rounded = torch.from_numpy(centroids).round().clamp(-CODE_LIMIT, CODE_LIMIT)
-    targets, bias = rounded.to(torch.int8), -rounded.square().sum(dim=1) / 2
+def _nearest_centroids(backend: Backend, codes: np.ndarray, centroids: np.ndarray) -> np.ndarray:
+    """By the product of codes, which beats FAISS's float32 search."""
 
-    def assign(codes: np.ndarray) -> np.ndarray:
-        def step(span: slice) -> np.ndarray:
-            return kernels.best(product(torch.from_numpy(codes[span])))
+    def step(span: slice) -> np.ndarray:
+        return backend.argmax(product(backend.put(codes[span]))).cpu().numpy()
 
-        with kernels.working():
-            product = kernels.product_with(targets, bias, len(codes))
-            return np.concatenate([*kernels.in_spans(len(codes), len(targets), step)], dtype="i4")
-
-    return assign
+    with backend.working():
+        rounded = backend.put(centroids).round().clamp(-CODE_LIMIT, CODE_LIMIT)
+        bias = -rounded.square().sum(dim=1) / 2
+        product = backend.multiply(rounded.to(torch.int8), bias, len(codes))
+        return np.concatenate([*backend.in_spans(len(codes), len(centroids), step)], dtype="i4")

@@ -7,15 +7,20 @@ from functools import partial
 
 import numpy as np
 
-from pairmine.mining import audit, exact
-from pairmine.mining.audit import Recall
 from pairmine.mining.edges import TIE, Edges
-from pairmine.mining.index import Index
-from pairmine.mining.probing import Prober
-from pairmine.mining.selection import Selection, cross_pairs
-from pairmine.mining.stages import run_neighbour_tiles, run_tiles
-from pairmine.mining.streams import stream
-from pairmine.mining.tiles import Comparison, Job, tile_rows
+from pairmine.mining.index.lists import Index
+from pairmine.mining.index.probing import Prober
+from pairmine.mining.sampling import (
+    Recall,
+    cross_pairs,
+    measure_recall,
+    random_for,
+    sample_size,
+    threshold_from,
+)
+from pairmine.mining.search import exact, tiles
+from pairmine.mining.search.codes import tile_rows
+from pairmine.mining.search.tiles import Comparison, Job
 from pairmine.runtime.machine import spans
 
 # Sample sizes, as the number of misses that they would hold at exactly the requested recall.
@@ -36,21 +41,19 @@ TILE_COMPARISONS = 1 << 35
 TILE_PROBES = 1 << 22
 
 
-class Search:
+class IndexSearch:
     """One selection on one index. Constructing it runs the exact search that tuning needs."""
 
-    def __init__(
-        self, job: Job, index: Index, selection: Selection, recall: float, seed: int, about: float
-    ) -> None:
+    def __init__(self, job: Job, index: Index, about: float) -> None:
         """`about` is a rough count of the pairs that the selection holds."""
         self.job, self.screen = replace(job, screen=index.screen), index.screen
-        self.selection, self.allowed = selection, 1 - recall
-        self.prober = Prober(index, job, selection.neighbors)
+        self.options, self.allowed = job.options, 1 - job.options.recall
+        self.prober = Prober(index, job, job.options.neighbors)
         self._index = index.identity
-        self._rng = stream("pilot and audit", seed)
+        self._rng = random_for("pilot and audit", job.options.seed)
         self._rows = np.arange(len(job.labels), dtype=np.int32)
         self._unseen = np.ones(len(job.labels), bool)
-        self.threshold = selection.push_above
+        self.threshold = job.options.push_above
         # How many of the pilot's pairs are selected ones, if less close pairs had to stand in.
         self._selected: float | None = None
         self._truth = self._pilot(about)
@@ -69,7 +72,7 @@ class Search:
         self.rule = self.prober.fit(truth, allowed * PROBE_MISSES, learn)
         self.shrink = 1.0
         if len(truth) * allowed >= TUNING_MISSES / 4 and self._selected is None:
-            floors = _floors(truth)[truth.i] if self.selection.neighbors else truth.cosine.min()
+            floors = _floors(truth)[truth.i] if self.options.neighbors else truth.cosine.min()
             reach = self.screen.least_distance(truth.i, truth.j) / self.screen.radius(floors)
             needed = np.quantile(reach, 1 - allowed * SCREEN_MISSES, method="higher")
             self.shrink = float(np.clip(needed, 0.5, 1))
@@ -80,7 +83,7 @@ class Search:
         """The pairs, their measured recall, and whether that is good enough."""
         edges = self._search()
         truth, cutoffs = self._audit_sample(edges)
-        recall = audit.measure(edges, truth, cutoffs)
+        recall = measure_recall(edges, truth, cutoffs)
         # If there is another round, it learns from this sample and is audited on a new one.
         self._truth = Edges.join([self._truth, truth])
         passed = recall.estimate is None or 1 - recall.estimate <= self.allowed * ACCEPTED_MISSES
@@ -88,12 +91,12 @@ class Search:
 
     def _search(self) -> Edges:
         job = replace(self.job, screen=replace(self.screen, shrink=self.shrink))
-        prober, rule, count = self.prober, self.rule, self.selection.push_pairs
+        prober, rule, count = self.prober, self.rule, self.options.push_pairs
         order = prober.blocks.order
         stage = self._index, order, prober.blocks.starts, rule.weights, rule.bar, self.shrink
-        if k := self.selection.neighbors:
+        if k := self.options.neighbors:
             meets = partial(prober.neighbour_comparisons, rule=rule)
-            return run_neighbour_tiles(job, stage, order, meets, k, 65536)
+            return tiles.nearest(job, stage, order, meets, k, 65536)
 
         def plan(span: slice) -> tuple[np.ndarray, Iterator[Comparison]]:
             return order[span], prober.comparisons(span, rule)
@@ -101,7 +104,7 @@ class Search:
         def above(threshold: float) -> Edges:
             if threshold == exact.EVERYTHING:
                 return exact.above(self.job, self._rows, threshold, count)
-            return run_tiles(job, stage, plan, self._tiles(), threshold, count)
+            return tiles.pairs_above(job, stage, plan, self._tiles(), threshold, count)
 
         if count:
             return exact.lowering_threshold(self.job, self._rows, count, above, self.threshold)
@@ -109,7 +112,7 @@ class Search:
         return above(self.threshold)
 
     def _tiles(self) -> list[slice]:
-        """Runs of rows in the order of their cells, so that they probe much the same blocks."""
+        """Runs of rows in the order of their lists, so that they probe much the same blocks."""
         rows, per_row = len(self._rows), self._work / len(self._rows) + 1
         probes_per_row = 1 + 2 * per_row * len(self.prober.blocks) / rows
         most = min(2 * tile_rows(rows), TILE_PROBES / probes_per_row, TILE_COMPARISONS / per_row)
@@ -118,17 +121,17 @@ class Search:
 
     def _pilot(self, about: float) -> Edges:
         wanted = TUNING_MISSES / self.allowed
-        if k := self.selection.neighbors:
+        if k := self.options.neighbors:
             return exact.neighbours(self.job, self._draw_queries(wanted / k, TUNING_SHARE), k)
-        count = self.selection.push_pairs
+        count = self.options.push_pairs
         rows, share = self._draw_rows(wanted / (about or len(self._rows)), TUNING_SHARE)
         least = int(min(wanted, cross_pairs(self.job.labels[rows]) / 30)) + 1
         if count:
             expected = count * share
-            truth = exact.closest(self.job, rows, max(least, exact.sample_size(expected)))
+            truth = exact.closest(self.job, rows, max(least, sample_size(expected)))
             if not len(truth):
                 return truth
-            self.threshold = exact.threshold_from(truth, expected)
+            self.threshold = threshold_from(truth, expected)
             self._selected = expected if expected < 0.8 * least else None
             return truth.closest(max(least, int((truth.cosine > self.threshold).sum())))
         assert self.threshold is not None
@@ -141,13 +144,13 @@ class Search:
 
     def _audit_sample(self, edges: Edges) -> tuple[Edges, np.ndarray | float]:
         wanted = AUDIT_MISSES / self.allowed
-        if k := self.selection.neighbors:
+        if k := self.options.neighbors:
             truth = exact.neighbours(self.job, self._draw_queries(wanted / k, AUDIT_SHARE), k)
             # A row's last neighbour is no stand-in for a missed one unless the two are tied.
             return truth, _floors(edges)[truth.i]
         rows, _ = self._draw_rows(wanted / (len(edges) + 1), AUDIT_SHARE)
-        if self.selection.push_above is not None:
-            return exact.above(self.job, rows, self.selection.push_above), -np.inf
+        if self.options.push_above is not None:
+            return exact.above(self.job, rows, self.options.push_above), -np.inf
         cutoff = float(edges.cosine.min())
         return exact.above(self.job, rows, cutoff - TIE, len(edges)), cutoff
 

@@ -11,18 +11,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pairmine.mining.blocks import MIXED, Blocks
 from pairmine.mining.edges import Edges
-from pairmine.mining.index import Index
-from pairmine.mining.kernels import Kernels
-from pairmine.mining.streams import stream
-from pairmine.mining.tiles import Comparison, Job
+from pairmine.mining.index.lists import Index
+from pairmine.mining.sampling import random_for
+from pairmine.mining.search.backend import Backend
+from pairmine.mining.search.codes import RESIDUAL, SQUARE
+from pairmine.mining.search.tiles import MIXED, Blocks, Comparison, Job
 from pairmine.runtime.checkpoints import Arrays
 from pairmine.runtime.machine import spans
 from pairmine.runtime.runner import Runner
 from pairmine.store.sorting import group_by, run_starts
 
-# Weights of: row to block, row to anchor, anchor to block, the row's leftover, the block's spread.
+# Weights of: row to block, row to anchor, anchor to block, the row's residual, the block's spread.
 NEAREST_FIRST = np.array([-1.0, 1.0, 0.0, 0.0, 0.0])
 FEWEST_TO_FIT = 50
 PROBE_BATCH = 8192
@@ -36,17 +36,17 @@ class Rule:
 
 
 class Prober:
-    """The index's cells, split by class into blocks.
+    """The index's inverted lists, split by class into blocks.
 
-    Each row has an anchor that it is always compared with. That is its own cell; or, when `k`
+    Each row has an anchor that it is always compared with. That is its own list; or, when `k`
     neighbours are wanted, the nearest block that is sure to hold `k` rows of other classes.
     """
 
     def __init__(self, index: Index, job: Job, k: int | None) -> None:
-        self.screen, self.labels, self.k, self.kernels = index.screen, job.labels, k, job.kernels
+        self.screen, self.labels, self.k, self.backend = index.screen, job.labels, k, job.backend
         rows = np.arange(len(job.labels), dtype=np.int32)
         fewest = max(64, len(rows) // len(index.centroids) // 6)
-        self.blocks = blocks = Blocks.build(rows, job.labels, index.cells, fewest=fewest, most=4096)
+        self.blocks = blocks = Blocks.build(rows, job.labels, index.lists, fewest=fewest, most=4096)
         self.homes = np.empty(len(rows), np.int32)
         self.homes[blocks.order] = np.repeat(np.arange(len(blocks), dtype=np.int32), blocks.sizes)
         self.centres, squares = _centres(index, blocks, job.runner)
@@ -62,7 +62,7 @@ class Prober:
         if self.k:
             open_ = self._anchors(truth.i) != self.homes[truth.j]
         else:
-            open_ = np.not_equal(*self.blocks.cells[self.homes[[truth.i, truth.j]]])
+            open_ = np.not_equal(*self.blocks.lists[self.homes[[truth.i, truth.j]]])
         features, weights = features[:, open_], NEAREST_FIRST
         if learn and features.shape[1] >= FEWEST_TO_FIT:
             easier = (features @ weights).argmax(axis=0)
@@ -77,32 +77,36 @@ class Prober:
 
     def probes(self, rows: np.ndarray, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
         """Places in `rows`, and the block that each probes, anchors aside."""
-        to_block, to_anchor, between, leftover, spread = rule.weights.tolist()
-        anchors, labels, kernels = self._anchors(rows), self.labels[rows], self.kernels
+        to_block, to_anchor, between, residual, spread = rule.weights.tolist()
+        anchors, labels, backend = self._anchors(rows), self.labels[rows], self.backend
         targets = np.arange(len(self.blocks), dtype=np.int32)
         if labels.min() == labels.max():
             targets = targets[self.blocks.labels != labels[0]]
         bias = (to_block + between) * self.squares + spread * self.spreads
-        codes, anchor = self.screen.take(rows).float(), self.centres[anchors]
+        codes, anchor = self.screen.points(rows), self.centres[anchors]
+        facts = self.screen.facts.raw(rows)
         own = (
-            to_block * self.screen.squares(rows)
+            to_block * facts[:, SQUARE]
             + to_anchor * (codes - anchor).norm(dim=1).square().numpy()
             + between * self.squares[anchors].numpy()
-            + leftover * self.screen.leftovers(rows) ** 2
+            + residual * facts[:, RESIDUAL] ** 2
         )
         limits = np.where(anchors < 0, -np.inf, rule.bar - own).astype(np.float32)
         # The two distances that involve the block are linear in its centre: one product.
-        points = codes.mul_(-2 * to_block).add_(anchor, alpha=-2 * between)
+        points = codes.mul_(-2 * to_block).add_(anchor, alpha=-2 * between).numpy()
 
         def step(span: slice) -> np.ndarray:
-            places, columns = kernels.at_least(product(points[span]), limits[span])
+            scores = product(backend.put(points[span]))
+            hits = backend.select(scores, backend.put(limits[span]))
+            places, columns = (each.cpu().numpy() for each in hits)
             return np.stack([places + span.start, targets[columns]])
 
-        with kernels.working():
-            product = kernels.product_with(self.centres[targets], bias[targets], len(rows))
-            places, blocks = np.hstack(list(kernels.in_spans(len(rows), len(targets), step)))
-        cells = np.arange(len(self.blocks)) if self.k else self.blocks.cells
-        keep = (cells[blocks] != cells[anchors[places]]) | (anchors[places] < 0)
+        with backend.working():
+            centres, bias = (backend.put(each.numpy()[targets]) for each in (self.centres, bias))
+            product = backend.multiply(centres, bias, len(rows))
+            places, blocks = np.hstack(list(backend.in_spans(len(rows), len(targets), step)))
+        lists = np.arange(len(self.blocks)) if self.k else self.blocks.lists
+        keep = (lists[blocks] != lists[anchors[places]]) | (anchors[places] < 0)
         keep &= self.blocks.labels[blocks] != labels[places]
         return places[keep], blocks[keep]
 
@@ -112,7 +116,7 @@ class Prober:
         # By class, so that whole batches can skip their own class's blocks.
         kinds = self.blocks.labels[self.homes[rows]]
         kinds = np.where(np.bincount(kinds + 1)[kinds + 1] >= PROBE_BATCH // 8, kinds, MIXED)
-        found = list(self._own_cells(span))
+        found = list(self._own_lists(span))
         for _, places in group_by(kinds + 1):
             for batch in spans(len(places), PROBE_BATCH):
                 probing, blocks = self.probes(rows[places[batch]], rule)
@@ -137,12 +141,12 @@ class Prober:
             rows, queries = (np.concatenate(side) for side in zip(*group, strict=True))
             yield rows, queries if len(group) == 1 else _distinct(queries)
 
-    def _own_cells(self, span: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """One triangle of each cell: a row meets its own block and those after it."""
+    def _own_lists(self, span: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """One triangle of each list: a row meets its own block and those after it."""
         blocks, rows = self.blocks, self.blocks.order[span]
         first, last = self.homes[rows[[0, -1]]]
-        for block in range(first, blocks.cells.searchsorted(blocks.cells[last], "right")):
-            start = blocks.starts[blocks.cells.searchsorted(blocks.cells[block])]
+        for block in range(first, blocks.lists.searchsorted(blocks.lists[last], "right")):
+            start = blocks.starts[blocks.lists.searchsorted(blocks.lists[block])]
             places = np.arange(max(start, span.start), min(blocks.starts[block + 1], span.stop))
             places = places[self.labels[blocks.order[places]] != blocks.labels[block]]
             yield places - span.start, np.full(len(places), block, np.int32)
@@ -165,9 +169,9 @@ class Prober:
         if self.k:
             anchored = self.blocks.sizes[self._anchors(rows)].sum()
         else:
-            cell_sizes = np.bincount(self.blocks.cells, self.blocks.sizes)[self.blocks.cells[homes]]
+            list_sizes = np.bincount(self.blocks.lists, self.blocks.sizes)[self.blocks.lists[homes]]
             alike = self.blocks.sizes[homes] * (self.blocks.labels[homes] != MIXED)
-            anchored = (cell_sizes - alike).sum() / 2
+            anchored = (list_sizes - alike).sum() / 2
         return float(probed + anchored) * len(self.labels) / len(rows)
 
     def _anchors(self, rows: np.ndarray) -> np.ndarray:
@@ -175,7 +179,7 @@ class Prober:
         if not self.k:
             return self.homes[rows]
         anchors = []
-        for span in spans(len(rows), Kernels.product_scores // len(self.blocks) + 1):
+        for span in spans(len(rows), Backend.product_scores // len(self.blocks) + 1):
             distances = self._distances(rows[span], self.squares.where(self._sure, torch.inf))
             nearest = distances.argmin(axis=1)
             anchors.append(np.where(distances.min(axis=1) < np.inf, nearest, -1))
@@ -183,7 +187,7 @@ class Prober:
 
     def _distances(self, rows: np.ndarray, squares: torch.Tensor) -> np.ndarray:
         """Squared distances to the centres, less the row's own square; infinite in its class."""
-        distances = torch.addmm(squares, self.screen.take(rows).float(), self.centres.T, alpha=-2)
+        distances = torch.addmm(squares, self.screen.points(rows), self.centres.T, alpha=-2)
         same = torch.from_numpy(self.labels[rows][:, None] == self.blocks.labels)
         return distances.masked_fill_(same, torch.inf).numpy()
 
@@ -195,11 +199,11 @@ class Prober:
         return len(rows) - int(np.unique(self.labels[rows], return_counts=True)[1].max())
 
     def _features(self, rows: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-        codes, centres = self.screen.take(rows).float(), self.centres[blocks]
+        codes, centres = self.screen.points(rows), self.centres[blocks]
         anchors = self.centres[self._anchors(rows)]
         gaps = [codes - centres, codes - anchors, anchors - centres]
         squares = [gap.square().sum(dim=1).numpy() for gap in gaps]
-        extra = [self.screen.leftovers(rows) ** 2, self.spreads[blocks].numpy()]
+        extra = [self.screen.facts.raw(rows)[:, RESIDUAL] ** 2, self.spreads[blocks].numpy()]
         return np.stack(squares + extra, axis=1, dtype=np.float64)
 
     def _near_misses(self) -> np.ndarray:
@@ -209,12 +213,12 @@ class Prober:
         count = min(len(self.blocks), max(16, int(3 * np.sqrt(len(self.blocks)))))
         near = np.argpartition(distances, count - 1, axis=1)[:, :count]
         chances = self.blocks.sizes[near] * (np.take_along_axis(distances, near, 1) < np.inf)
-        picks = stream("probes").choice(near.size, 4096, p=chances.ravel() / chances.sum())
+        picks = random_for("probes").choice(near.size, 4096, p=chances.ravel() / chances.sum())
         return self._features(rows[picks // count], near.ravel()[picks])
 
     def _sample(self, size: int) -> np.ndarray:
         size = min(size, len(self.labels))
-        return stream("probes").choice(len(self.labels), size, replace=False)
+        return random_for("probes").choice(len(self.labels), size, replace=False)
 
 
 def _centres(index: Index, blocks: Blocks, runner: Runner) -> tuple[torch.Tensor, torch.Tensor]:
@@ -225,7 +229,7 @@ def _centres(index: Index, blocks: Blocks, runner: Runner) -> tuple[torch.Tensor
         members = [blocks[b][:: 1 + len(blocks[b]) // 256] for b in range(span.start, span.stop)]
         sums = [screen.codes.raw(rows).sum(axis=0, dtype=np.int32) for rows in members]
         counts = np.array([len(rows) for rows in members], np.float32)
-        squares = np.array([screen.squares(rows).mean() for rows in members])
+        squares = np.array([screen.facts.raw(rows)[:, SQUARE].mean() for rows in members])
         return {"centres": np.array(sums, np.float32) / counts[:, None], "squares": squares}
 
     stage = "centres", index.identity, blocks.order, blocks.starts

@@ -1,4 +1,4 @@
-"""Recall, measured against exact search on rows that took no part in tuning."""
+"""Samples of rows, and what their pairs say about all pairs: a threshold, or a recall."""
 
 import math
 from dataclasses import dataclass
@@ -36,7 +36,39 @@ class Recall:
 EXACT = Recall(1.0, 1.0, 1.0, 0)
 
 
-def measure(found: Edges, truth: Edges, cutoffs: np.ndarray | float) -> Recall:
+def random_for(purpose: str, seed: int = 0) -> np.random.Generator:
+    """A generator for each purpose, since draws from one seed overlap, also with the user's own.
+
+    The purpose is part of the seed, so rewording it changes the results.
+    """
+    return np.random.default_rng([seed, *purpose.encode()])
+
+
+def cross_pairs(labels: np.ndarray) -> int:
+    """How many unordered pairs of rows differ in class."""
+    sizes = np.bincount(labels)
+    return (len(labels) ** 2 - int(sizes @ sizes)) // 2
+
+
+def default_push_pairs(labels: np.ndarray) -> int:
+    """As many pairs as rows, but at most a tenth of all there are."""
+    return max(1, min(len(labels), cross_pairs(labels) // 10))
+
+
+def threshold_from(sample: Edges, expected: float) -> float:
+    """A cosine that very likely has the wanted pairs above it, if `sample` should hold `expected`.
+
+    `sample` is the closest `sample_size(expected)` pairs among randomly drawn rows.
+    """
+    noise = np.sqrt(design_effect(sample.closest(max(1, round(expected)))) * (expected + 1))
+    return float(sample.closest(int(expected + 2.5 * noise) + 3).cosine.min()) - TIE
+
+
+def sample_size(expected: float) -> int:
+    return int(1.6 * expected + 10 * np.sqrt(expected)) + 10
+
+
+def measure_recall(found: Edges, truth: Edges, cutoffs: np.ndarray | float) -> Recall:
     """How much of `truth` is in `found`, which is sorted.
 
     A pair tied with the cutoff of a count counts as found, since its equal was returned.

@@ -1,4 +1,8 @@
-"""The three loops that mining spends its time in: products, selection and rescoring."""
+"""The back end that tiles are written against, on the CPU. `cuda.py` has the other one.
+
+It offers `gather` for rows, `multiply`, `select` for scores that reach a limit, `cosines` for
+listed pairs, and `ranks` to sort them. All take and give tensors on its device.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -8,10 +12,14 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
+from pairmine.mining.edges import Edges
 from pairmine.runtime.machine import spans
 from pairmine.store import Vectors
 from pairmine.store.sorting import run_starts
+from pairmine.store.vectors import ChunkedMatrix
 
 # Without VNNI, x86 adds two uint8 x int8 products in a saturating int16. Codes within this limit,
 # shifted to be unsigned on one side, cannot overflow it: 2 * 180 * 90 < 2 ** 15.
@@ -24,7 +32,8 @@ PAD = 64
 RESCORE_PAIRS = 1 << 13
 
 R = TypeVar("R")
-Product = Callable[[torch.Tensor], torch.Tensor]
+Product = Callable[[Tensor], Tensor]
+Table = ChunkedMatrix | np.ndarray | Tensor
 
 # Raised once per process, by whichever thread first builds a sparse tensor.
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module=__name__)
@@ -34,8 +43,8 @@ class TooDense(Exception):
     """Too many scores passed to hand back at once."""
 
 
-class Kernels:
-    """Products and selection on the CPU. `gpu.GpuKernels` does the same on GPUs."""
+class Backend:
+    """The CPU. Its tensors share their memory with numpy, which does the quicker bookkeeping."""
 
     gpus = 0
     block_rows = 1024
@@ -48,10 +57,24 @@ class Kernels:
         return width * FLOAT_MULTIPLY / ((3.5 if wide else 1.9) if int8_is_usable() else 1) + SELECT
 
     def working(self) -> AbstractContextManager[None]:
-        """Entered by each thread around its use of the kernels."""
+        """Entered by each thread around its use of the back end."""
         return nullcontext()
 
-    def product_with(self, block: torch.Tensor, bias: torch.Tensor, queries: int) -> Product:
+    def put(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array if array.flags.writeable else array.copy())
+
+    def gather(self, table: Table, rows: Tensor) -> Tensor:
+        """Those rows of a table, which lies either on the host or on the device."""
+        if isinstance(table, ChunkedMatrix):
+            return torch.from_numpy(table.raw(rows.numpy()))
+        array = table if isinstance(table, np.ndarray) else table.numpy()
+        return torch.from_numpy(array.take(rows.numpy(), axis=0))
+
+    def unit(self, vectors: Vectors, rows: Tensor) -> Tensor:
+        """As `gather`, but in float32 and scaled to length 1."""
+        return vectors.unit(rows.numpy())
+
+    def multiply(self, block: Tensor, bias: Tensor, queries: int) -> Product:
         """Prepare `rows -> rows @ block.T + bias`, for about `queries` rows in all."""
         worth_it = block.dtype == torch.int8 and queries * block.numel() > WORTH_PACKING
         if worth_it and int8_is_usable():
@@ -59,14 +82,36 @@ class Kernels:
         columns, offsets = _padded(block.float(), bias)
         return lambda rows: torch.addmm(offsets, rows.float(), columns.T)[:, : len(block)]
 
-    def at_least(self, scores: torch.Tensor, limits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def select(self, scores: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
         """The row and column of each score that reaches its row's limit, row by row."""
-        places = np.flatnonzero(scores.numpy() >= limits[:, None])
-        return np.divmod(places.astype(np.int32), np.int32(scores.shape[1]))
+        places = np.flatnonzero(scores.numpy() >= limits.numpy()[:, None])
+        rows, columns = np.divmod(places.astype(np.int32), np.int32(scores.shape[1]))
+        return torch.from_numpy(rows), torch.from_numpy(columns)
 
-    def best(self, scores: torch.Tensor) -> np.ndarray:
-        """The column of each row's highest score."""
-        return scores.numpy().argmax(axis=1)
+    def argmax(self, scores: Tensor) -> Tensor:
+        return torch.from_numpy(scores.numpy().argmax(axis=1))
+
+    def cosines(self, vectors: Vectors, i: Tensor, j: Tensor) -> Tensor:
+        """The true cosines of distinct pairs that come in runs of one `i` and share their `j`s.
+
+        A pair's result does not depend on which others are computed with it, or on which way
+        round it is, so every engine and every tiling gives the same number.
+        """
+        result = torch.empty(len(i), dtype=torch.float32)
+        for span in spans(len(i), RESCORE_PAIRS):
+            starts = run_starts(left := i.numpy()[span])
+            right, places = _distinct(j.numpy()[span])
+            a, a_norms = vectors.with_norms(left[starts[:-1]])
+            b, b_norms = vectors.with_norms(right)
+            layout = torch.from_numpy(starts), torch.from_numpy(places), torch.zeros(len(places))
+            pattern = torch.sparse_csr_tensor(*layout, (len(a), len(b)), check_invariants=False)
+            norms = np.repeat(a_norms.numpy(), np.diff(starts)) * b_norms.numpy()[places]
+            result[span] = torch.sparse.sampled_addmm(pattern, a, b.T).values() / self.put(norms)
+        return result.clamp_(-1, 1)
+
+    def ranks(self, groups: Tensor, cosines: Tensor) -> Tensor:
+        """Each cosine's rank within its group, the highest first. The earlier of a tie leads."""
+        return torch.from_numpy(Edges(groups.numpy(), groups.numpy(), cosines.numpy()).ranks())
 
     def in_spans(self, queries: int, block: int, step: Callable[[slice], R]) -> Iterator[R]:
         """`step` on runs of a block's queries, halving any that is too dense or too large."""
@@ -85,14 +130,14 @@ class Kernels:
                 yield result
 
 
-def _int8_product_with(block: torch.Tensor, bias: torch.Tensor) -> Product:
+def _int8_product_with(block: Tensor, bias: Tensor) -> Product:
     width, count = block.shape[1], len(block)
     block, bias = _padded(block, bias)
     bias = bias - CODE_LIMIT * block.sum(dim=1, dtype=torch.int32)
     packed = torch.ops.onednn.qlinear_prepack(block, None)
     scale, zero = torch.ones(1), torch.zeros(1, dtype=torch.long)
 
-    def product(rows: torch.Tensor) -> torch.Tensor:
+    def product(rows: Tensor) -> Tensor:
         unsigned = torch.empty(len(rows) + -len(rows) % PAD, width, dtype=torch.uint8)
         torch.add(rows.view(torch.uint8), CODE_LIMIT, out=unsigned[: len(rows)])
         scores = torch.ops.onednn.qlinear_pointwise.default(
@@ -103,10 +148,9 @@ def _int8_product_with(block: torch.Tensor, bias: torch.Tensor) -> Product:
     return product
 
 
-def _padded(block: torch.Tensor, bias: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _padded(block: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
     # oneDNN compiles a kernel for each new shape, and MKL is a third slower on odd ones.
     extra = -len(block) % (PAD // 2 if block.dtype == torch.int8 else 16)
-    pad = torch.nn.functional.pad
     return pad(block, (0, 0, 0, extra)), pad(bias, (0, extra))
 
 
@@ -122,38 +166,6 @@ def int8_is_usable() -> bool:
     except (AttributeError, RuntimeError):
         return False
     return torch.equal(result, codes.float() @ codes.float().T)
-
-
-def cosines(vectors: Vectors, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """The true cosines of distinct pairs that come in runs of one `i` and share their `j`s.
-
-    A pair's result does not depend on which others are computed with it, or on which way round
-    it is, so every engine and every tiling gives the same number.
-    """
-    result = np.empty(len(i), np.float32)
-    for span in spans(len(i), RESCORE_PAIRS):
-        starts = run_starts(i[span])
-        right, places = _distinct(j[span])
-        pattern = torch.sparse_csr_tensor(
-            torch.from_numpy(starts),
-            torch.from_numpy(places),
-            torch.zeros(len(places)),
-            (len(starts) - 1, len(right)),
-            check_invariants=False,
-        )
-        (a, a_norms), (b, b_norms) = (
-            vectors.with_norms(i[span][starts[:-1]]),
-            vectors.with_norms(right),
-        )
-        norms = np.repeat(a_norms.numpy(), np.diff(starts)) * b_norms.numpy()[places]
-        result[span] = torch.sparse.sampled_addmm(pattern, a, b.T).values().numpy() / norms
-    return result.clip(-1, 1, out=result)
-
-
-def scattered_cosines(vectors: Vectors, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """The cosines of any pairs."""
-    dots = vectors.select(i).map(lambda span, unit: unit.mul_(vectors.unit(j[span])).sum(dim=1))
-    return torch.cat([torch.empty(0), *dots]).clamp(-1, 1).numpy()
 
 
 def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

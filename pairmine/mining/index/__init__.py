@@ -1,0 +1,1 @@
+"""The faiss engine: inverted lists, which of them each row probes, and the audited search."""

@@ -1,0 +1,1 @@
+"""Comparing rows: tiles, the codes that screen their pairs, and the exact engine."""

@@ -1,0 +1,276 @@
+"""A tile: a pure function from blocks of rows to pairs. Both engines are lists of tiles.
+
+It is written once, against a back end, and its tensors stay on the back end's device until only
+the wanted pairs are left.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pairmine.mining.budget import Budget
+from pairmine.mining.edges import TIE, Edges
+from pairmine.mining.options import Options
+from pairmine.mining.search.backend import Backend, Product
+from pairmine.mining.search.codes import CodeScreen, PlainScreen
+from pairmine.runtime.checkpoints import Arrays
+from pairmine.runtime.machine import spans
+from pairmine.runtime.progress import track
+from pairmine.runtime.runner import Runner, Workers
+from pairmine.store import Vectors
+from pairmine.store.sorting import run_starts, stable_order
+
+MIXED = -1
+RESCORE_AFTER = 1 << 15
+
+T = TypeVar("T")
+# Rows of a block, and the queries to compare with them, as places among the tile's own rows.
+Comparison = tuple[np.ndarray, np.ndarray]
+# For each pair: its place among the tile's rows, its partner's row, and their cosine.
+Hits = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every tile of a run shares. `labels` are class numbers."""
+
+    vectors: Vectors
+    labels: np.ndarray
+    options: Options
+    screen: PlainScreen | CodeScreen
+    budget: Budget
+    backend: Backend
+    runner: Runner
+
+    def here(self) -> "Job":
+        """The job on this machine's cores and with no checkpoints, for work too small to send."""
+        workers = Workers()
+        workers.cores = self.runner.workers.cores
+        return replace(self, runner=Runner(workers))
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Rows ordered by inverted list and class, and cut up so that same-class work is skipped."""
+
+    order: np.ndarray  # row numbers, block after block
+    starts: np.ndarray  # where each block starts in `order`, and the end
+    labels: np.ndarray  # each block's one class, or MIXED
+    lists: np.ndarray
+
+    @staticmethod
+    def build(
+        rows: np.ndarray, labels: np.ndarray, lists: np.ndarray, *, fewest: int, most: int
+    ) -> "Blocks":
+        """Give a class its own blocks in a list where it has `fewest` rows; pool the others.
+
+        `labels` and `lists` hold one value for each of `rows`. No block exceeds `most` rows.
+        """
+        classes = np.int64(labels.max()) + 1
+        keys = lists * classes + labels
+        order = stable_order(keys)
+        keys = keys[order]
+        sizes = np.diff(run_starts(keys))
+        pooled = np.repeat(sizes < fewest, sizes)
+        keys = lists[order] * (classes + 1) + np.where(pooled, classes, labels[order])
+        regrouped = stable_order(keys)
+        order, runs = order[regrouped], run_starts(keys[regrouped])
+        cuts = [
+            np.linspace(start, stop, -((start - stop) // most), endpoint=False).astype(np.int64)
+            if stop - start > most
+            else [start]
+            for start, stop in zip(runs[:-1].tolist(), runs[1:].tolist(), strict=True)
+        ]
+        starts = np.concatenate([*cuts, [len(rows)]])
+        # Pooled rows are still sorted by class, so a block's two ends tell whether it is pure.
+        first, last = order[starts[:-1]], order[starts[1:] - 1]
+        pure = np.where(labels[first] == labels[last], labels[first], MIXED)
+        return Blocks(rows[order].astype(np.int32), starts, pure, lists[first])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, block: int) -> np.ndarray:
+        return self.order[self.starts[block] : self.starts[block + 1]]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+
+class Tile:
+    """Its own rows on the device, each with a floor: the cosine that its pairs must reach."""
+
+    def __init__(self, job: Job, rows: np.ndarray, floor: float, k: int | None = None) -> None:
+        """With `k`, each row's floor is its k-th best cosine so far, and `floor` until then."""
+        self.job, self.backend, self.floor, self.k = job, job.backend, floor, k
+        self.rows = self.backend.put(rows)
+        self.labels = self.backend.gather(job.labels, self.rows)
+        self.left = job.screen.take(self.backend, self.rows)
+        self.floors = self.backend.put(np.full(len(rows), floor, np.float32))
+        self.limits = job.screen.limits(self.backend, self.rows, self.floors)
+
+    def hits(self, comparisons: Iterable[Comparison]) -> Iterator[Hits]:
+        """The cross-class pairs that reach their floors, in batches."""
+        backend, screen = self.backend, self.job.screen
+        nothing = self.rows[:0], self.rows[:0]
+        waiting, size, batch = [nothing], 0, max(RESCORE_AFTER, (self.k or 0) * len(self.rows))
+        for comparison in comparisons:
+            block, queries = map(backend.put, comparison)
+            floor = float(backend.gather(self.floors, queries).min()) if self.k else self.floor
+            right, bias = screen.take(backend, block), screen.bias(backend, block, floor)
+            step = partial(
+                self._screen, backend.multiply(right, bias, len(queries)), block, queries
+            )
+            for candidates in backend.in_spans(len(queries), len(block), step):
+                waiting.append(candidates)
+                if (size := size + len(candidates[0])) >= batch:
+                    yield self._rescore(*_joined(waiting))
+                    waiting, size = [nothing], 0
+        yield self._rescore(*_joined(waiting))
+
+    def raise_floors(self, places: Tensor, cosines: Tensor) -> None:
+        self.floors[places] = floors = self.floors[places].maximum(cosines)
+        self.limits[places] = self.job.screen.limits(self.backend, self.rows[places], floors)
+
+    def edges(self, hits: Hits) -> Edges:
+        places, partners, cosines = hits
+        return Edges(*(each.cpu().numpy() for each in (self.rows[places], partners, cosines)))
+
+    def _screen(
+        self, product: Product, block: Tensor, queries: Tensor, span: slice
+    ) -> tuple[Tensor, Tensor]:
+        gather, places = self.backend.gather, queries[span]
+        scores = product(gather(self.left, places))
+        if self.k and len(block) > self.k:
+            blind = (gather(self.floors, places) == self.floor).nonzero()[:, 0]
+            if len(blind):
+                self._first_floors(places[blind], block, scores[blind], self.k)
+        rows, columns = self.backend.select(scores, gather(self.limits, places))
+        return gather(places, rows), gather(block, columns)
+
+    def _first_floors(self, places: Tensor, block: Tensor, scores: Tensor, k: int) -> None:
+        """A cosine that `k` of the block reach for each row, so that not all need rescoring."""
+        alike = self.labels[places][:, None] == self.backend.gather(self.job.labels, block)
+        top, columns = scores.masked_fill_(alike, -torch.inf).topk(k, sorted=False)
+        rows = self.rows[places].repeat_interleave(k)
+        true = self.backend.cosines(self.job.vectors, rows, block[columns.ravel()])
+        self.raise_floors(places, true.view(-1, k).where(top.isfinite(), -1).amin(dim=1))
+
+    def _rescore(self, places: Tensor, partners: Tensor) -> Hits:
+        gather = self.backend.gather
+        cross = gather(self.labels, places) != gather(self.job.labels, partners)
+        places, partners = _kept(cross, places, partners)
+        cosines = self.backend.cosines(self.job.vectors, gather(self.rows, places), partners)
+        return _kept(cosines >= gather(self.floors, places), places, partners, cosines)
+
+
+def pairs_above(
+    job: Job,
+    stage: Any,
+    plan: Callable[[T], tuple[np.ndarray, Iterable[Comparison]]],
+    tasks: Sequence[T],
+    above: float,
+    count: int | None,
+) -> Edges:
+    """The cross-class pairs above a cosine, or the closest `count` of them.
+
+    Each of `tasks` is a tile, and `plan` gives its rows and what they are compared with.
+    """
+
+    def run(task: T) -> Arrays:
+        found, (rows, comparisons) = Collector(above, count, job.budget), plan(task)
+        with job.backend.working():
+            tile = Tile(job, rows, above)
+            for hits in tile.hits(comparisons):
+                found.add(tile.edges(hits))
+                if found.unbeatable:
+                    break
+        return vars(Edges.join(found.parts))
+
+    merged = Collector(above, count, job.budget)
+    with track("Mining pairs", len(tasks)) as advance:
+        for edges in job.runner.map((stage, above, count), run, tasks):
+            merged.add(Edges(**edges))
+            advance(1)
+            if merged.unbeatable:
+                break
+    return merged.result()
+
+
+def nearest(
+    job: Job,
+    stage: Any,
+    queries: np.ndarray,
+    plan: Callable[[np.ndarray], Iterable[Comparison]],
+    k: int,
+    most: int,
+) -> Edges:
+    """From each query (i) to its `k` nearest other-class rows (j) among those that `plan` gives.
+
+    A tile is a run of at most `most` queries.
+    """
+
+    def run(span: slice) -> Arrays:
+        best: list[Hits] = []
+        with job.backend.working():
+            tile = Tile(job, queries[span], -1, k)
+            for hits in tile.hits(plan(queries[span])):
+                places, _, cosines = hits = _joined([*best, hits])
+                ranks = job.backend.ranks(places, cosines)
+                tile.raise_floors(*_kept(ranks == k - 1, places, cosines))
+                best = [_kept(ranks < k, *hits)]
+            return vars(tile.edges(*best))
+
+    size = max(1, min(most, (1 << 20) // k, max(-(-len(queries) // 4), 200)))
+    parts, tasks = [], spans(len(queries), size)
+    with track("Mining neighbours", len(tasks)) as advance:
+        for edges in job.runner.map((stage, queries, k), run, tasks):
+            parts.append(Edges(**edges))
+            advance(1)
+    return Edges.join(parts).unique()
+
+
+class Collector:
+    """Merges pairs above a threshold, or the closest `count` of them, in bounded memory."""
+
+    def __init__(self, above: float, count: int | None, budget: Budget) -> None:
+        self.above, self.count, self.budget = above, count, budget
+        self.parts: list[Edges] = []  # unsorted, and perhaps with repeats
+        self._size = 0
+
+    def add(self, edges: Edges) -> None:
+        self.parts.append(edges[edges.cosine > np.float64(self.above)])
+        self._size += len(self.parts[-1])
+        if self._size > 2 * (self.count or self.budget.pairs):
+            self.result()
+
+    @property
+    def unbeatable(self) -> bool:
+        """Whether `count` duplicates are held, so that searching on could only find ties."""
+        return self.count is not None and self.above >= 1 - TIE
+
+    def result(self) -> Edges:
+        edges, self.parts = Edges.join(self.parts), []
+        edges = edges.unordered()
+        if self.count and len(edges) >= self.count:
+            edges = edges.closest(self.count)
+            self.above = float(np.nextafter(edges.cosine.min(), np.float32(-2)))
+        elif not self.count:
+            self.budget.require_pairs(len(edges))
+        self.parts, self._size = [edges], len(edges)
+        return edges
+
+
+def _joined(parts: Sequence[Hits]) -> Hits:
+    return tuple(torch.cat(column) for column in zip(*parts, strict=True))
+
+
+def _kept(mask: Tensor, *columns: Tensor) -> Hits:
+    places = mask.nonzero()[:, 0]
+    return tuple(column.index_select(0, places) for column in columns)
