@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-test gpu-test gpu-benchmark
+.PHONY: demo test slow-test lint wheel-test gpu-test gpu-benchmark
 
 demo: .venv/installed
 	$(BIN)/pairmine demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "not slow" -n auto --maxprocesses 8 --dist worksteal
+
+slow-test: .venv/installed-dev
+	$(BIN)/pytest -q -m slow
 
 wheel-test: .venv/installed-dev
 	$(BIN)/pytest -q tests/wheel_check.py

@@ -153,7 +153,11 @@ def brief_training(monkeypatch):
 @pytest.mark.usefixtures("offline", "brief_training")
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if any(examples(page.read_text(encoding="utf-8")))],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name == "comparison.md"))
+        for page in PAGES
+        if any(examples(page.read_text(encoding="utf-8")))
+    ],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, files, variables, tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """A folder of results that outlive the process: safetensors files that carry their checksums."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from pairmine.runtime.files.arrays import FileArray
-from pairmine.runtime.files.mapping import checksum, map_file
+from pairmine.runtime.files.mapping import checksum, map_file, safetensors_header
 from pairmine.runtime.files.paths import Location, write_whole
 
 SUFFIX = ".safetensors"
@@ -40,9 +39,7 @@ class Checkpoints:
         return filed
 
     def _index(self, name: str, content: Any, mapping: Any = None) -> Filed:
-        view, filed = memoryview(content), {}
-        start = 8 + int.from_bytes(view[:8], "little")
-        header = json.loads(bytes(view[8:start]))
+        (header, start), filed = safetensors_header(content), {}
         for key, facts in header.pop("__metadata__").items():
             (dtype, expected), entry = facts.split(), header.pop(key)
             place = self.folder / f"{name}{SUFFIX}", start + entry["data_offsets"][0]

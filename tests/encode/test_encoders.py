@@ -11,6 +11,8 @@ from pairmine import PairmineError
 from pairmine.encode.encoder import load_encoder, load_recorded
 from pairmine.encode.names import SHORT_NAMES, resolve
 
+pytestmark = pytest.mark.slow
+
 
 @torch.no_grad()
 def plain_timm(folder, store, **options):

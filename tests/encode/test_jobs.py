@@ -12,6 +12,7 @@ from pairmine import PairmineError
 from pairmine.cli import app
 from pairmine.encode.prompts import class_prompts
 
+pytestmark = pytest.mark.slow
 PROMPTS = {"red": ["a red thing", "crimson"], "blue": ["the sky"]}
 
 

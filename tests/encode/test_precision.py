@@ -10,6 +10,7 @@ from pairmine.encode import precision
 from pairmine.encode.precision import Inference, fast_types
 from pairmine.encode.towers import Towers
 
+pytestmark = pytest.mark.slow
 CPU = torch.device("cpu")
 ORDINARY = torch.tensor([[1.0, 0.3], [0.2, 1.0]])
 

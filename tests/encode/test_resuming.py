@@ -7,6 +7,8 @@ from pairmine import PairmineError
 from pairmine.encode import cache
 from pairmine.encode.precision import Inference
 
+pytestmark = pytest.mark.slow
+
 
 def assert_right(store, plain_clip):
     expected = plain_clip(store.column("path").to_pylist())

@@ -22,6 +22,7 @@ from pairmine import Pairs, mine_pairs
 from pairmine.store.batches import Batch
 from pairmine.store.shards.write import write_store
 
+pytestmark = pytest.mark.slow
 pytest.importorskip("ray", reason="Ray, an optional extra, is not installed")
 
 

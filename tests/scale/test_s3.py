@@ -24,6 +24,8 @@ from pairmine.runtime.files.paths import entries, locate
 from pairmine.runtime.files.s3 import S3Path
 from pairmine.runtime.outputs import FileKind, staged
 
+pytestmark = pytest.mark.slow
+
 
 def call(line):
     result = CliRunner().invoke(app, line.split())

@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks import survival
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 

@@ -1,6 +1,7 @@
 """Read-only memory maps that hold no file descriptor, so a folder may have thousands of shards."""
 
 import ctypes
+import json
 import mmap
 import tempfile
 from pathlib import Path
@@ -57,6 +58,13 @@ def drop_pages(mapping: pa.Buffer) -> None:
     if hasattr(mmap, "MADV_DONTNEED"):
         start, size = ctypes.c_void_p(mapping.address), ctypes.c_size_t(mapping.size)
         ctypes.CDLL(None).madvise(start, size, mmap.MADV_DONTNEED)
+
+
+def safetensors_header(content: Any) -> tuple[dict[str, Any], int]:
+    """The header, and where its offsets count from. The library tells neither."""
+    view = memoryview(content)
+    start = 8 + int.from_bytes(view[:8], "little")
+    return json.loads(bytes(view[8:start])), start
 
 
 def checksum(*buffers: Any) -> str:

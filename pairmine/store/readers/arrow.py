@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,10 +12,9 @@ from pairmine.errors import PairmineError
 from pairmine.runtime.files.mapping import map_file
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
-from pairmine.store.tables import reading
+from pairmine.store.tables import T, reading, validated
 from pairmine.store.tables.embeddings import from_table
 
-T = TypeVar("T", pa.Table, pa.RecordBatch)
 END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
 
@@ -24,7 +23,7 @@ def read_parquet(
 ) -> Iterator[Batch]:
     # Buffered, so that a row group of any size is read a little at a time.
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-        for record in file.iter_batches(batch_size=2048):
+        for record in map(validated, file.iter_batches(batch_size=2048)):
             yield from from_table(renamed(record, names) if names else record, columns)
 
 
@@ -41,7 +40,7 @@ def read_orc(path: Path, columns: Columns) -> Iterator[Batch]:
 
     file = ORCFile(path)
     for stripe in range(file.nstripes):
-        yield from from_table(file.read_stripe(stripe), columns)
+        yield from from_table(validated(file.read_stripe(stripe)), columns)
 
 
 def read_ipc(path: Path, columns: Columns) -> Iterator[Batch]:
@@ -61,7 +60,7 @@ def ipc_records(path: Path) -> tuple[pa.Buffer, Iterator[pa.RecordBatch]]:
         records = pa.ipc.open_stream(mapping)
     else:  # pyarrow would read a stream that is cut between two batches without complaint
         raise PairmineError("it is cut short or is not Arrow. Write it again and close the writer.")
-    return mapping, records
+    return mapping, map(validated, records)
 
 
 def read_hugging_face(path: Path, columns: Columns) -> Iterator[Batch]:

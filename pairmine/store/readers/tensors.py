@@ -1,6 +1,5 @@
 """torch's .pt and safetensors."""
 
-import json
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Any
 from zipfile import is_zipfile
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from pairmine.errors import PairmineError
-from pairmine.runtime.files.mapping import map_file
+from pairmine.runtime.files.mapping import map_file, safetensors_header
 from pairmine.store.batches import Batch
 from pairmine.store.columns import Columns
 from pairmine.store.readers.matrices import BFLOAT16, Array, from_named
@@ -46,7 +45,7 @@ def load_torch(path: Path) -> Any:
             "it holds objects other than tensors, lists and dicts, and pairmine never unpickles "
             "those. Convert arrays with torch.from_numpy and save again."
         ) from error
-    except (RuntimeError, KeyError, IndexError) as error:
+    except RuntimeError as error:  # after its first sentence, torch guesses at length
         raise ValueError(str(error).partition(". ")[0]) from error
 
 
@@ -63,14 +62,10 @@ def read_torch(path: Path, columns: Columns) -> Iterator[Batch]:
 
 
 def read_safetensors(path: Path, columns: Columns) -> Iterator[Batch]:
-    try:
-        safe_open(path, "numpy")  # checks the header against the file
-    except SafetensorError as error:
-        raise ValueError(str(error)) from error
+    safe_open(path, "numpy")  # checks the header against the file
     # The library's own loader copies each tensor whole, and has no bfloat16 for numpy.
     mapping = map_file(path)
-    start = 8 + int.from_bytes(mapping[:8].to_pybytes(), "little")
-    header = json.loads(mapping[8:start].to_pybytes())
+    header, start = safetensors_header(mapping)
     header.pop("__metadata__", None)
     arrays = {}
     for name, entry in header.items():

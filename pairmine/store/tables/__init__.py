@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
-from zipfile import BadZipFile, ZipFile
+from typing import Any, TextIO, TypeVar
+from zipfile import ZipFile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +19,7 @@ from pairmine.store.tables.json_rows import json_rows
 from pairmine.store.tables.suffixes import JSON, SHEETS, TABLE_SUFFIXES, suffix_of
 from pairmine.store.values import spelling, typed
 
+T = TypeVar("T", pa.Table, pa.RecordBatch)
 PIECE_ROWS = 1024
 
 
@@ -29,12 +30,12 @@ def read_table(path: Path, encoding: str | None = None) -> pa.Table:
         from pyarrow import feather, orc
 
         with reading(path):
-            return (orc if suffix == ".orc" else feather).read_table(path)
+            return validated((orc if suffix == ".orc" else feather).read_table(path))
     if suffix not in TABLE_SUFFIXES:
         raise PairmineError(f"{path} is not a table. Save it as {' '.join(TABLE_SUFFIXES)}.")
     with reading(path):
         if suffix == ".parquet":
-            return pq.read_table(path, partitioning=None)
+            return validated(pq.read_table(path, partitioning=None))
         return whole(text_pieces(path, encoding), path)
 
 
@@ -53,11 +54,18 @@ def reading(path: Path) -> Iterator[None]:
             "as UTF-8, or name a table's encoding: --encoding cp1252 for Excel's CSV, or "
             "--encoding utf-16 for its Unicode text."
         ) from error
-    except (ValueError, OSError, EOFError, BadZipFile, pa.ArrowException) as error:
+    except Exception as error:  # on damaged bytes, the libraries raise every type that there is
+        cause = str(error).rstrip(".") or type(error).__name__
         raise PairmineError(
-            f"Cannot read {path}: {str(error).rstrip('.')}. Check that the file is whole and "
-            "that its suffix names its format."
+            f"Cannot read {path}: {cause}. Check that the file is whole and that its suffix names "
+            "its format."
         ) from error
+
+
+def validated(table: T) -> T:
+    """Arrow trusts a file's offsets and text, and would crash on damaged ones much later."""
+    table.validate(full=True)
+    return table
 
 
 def open_text(path: Path, encoding: str | None = None) -> TextIO:
@@ -108,13 +116,10 @@ def _from_cells(rows: Iterator[list[str]]) -> Iterator[pa.Table]:
 
 def _sheet_rows(path: Path) -> Iterator[list[str]]:
     """The only sheet with cells, or else the only one with a column of labels."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineWorkbook
 
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
-    except CalamineError as error:
-        raise ValueError(error) from error
+    with CalamineWorkbook.from_path(path) as book:
+        sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
     names = [name for name, rows in sheets.items() if rows]
     tops = {name: {spelling(cell) for row in sheets[name][:9] for cell in row} for name in names}
     names = [name for name in names if tops[name] & set(LABEL_NAMES)] or names

@@ -88,9 +88,9 @@ def _as_numbers(cells: pa.Array) -> pa.Array:
 def from_lists(lists: pa.Array, width: int | None = None) -> Batch:
     """Rows of `width` values, by default the commonest length. Other rows become faults."""
     unreadable: dict[int, str] = {}
-    if is_text(lists.type) or lists.type in (pa.null(), pa.list_(pa.null())):
+    if is_text(lists.type) or lists.type == pa.null():
         lists, unreadable = parse_cells(lists.to_pylist())
-    if lists.type == pa.list_(pa.string()):  # numbers in quotes
+    if lists.type in (pa.list_(pa.string()), pa.list_(pa.null())):  # numbers in quotes, or none
         with suppress(pa.ArrowInvalid):
             lists = lists.cast(pa.list_(pa.float64()))
     if _is_spark_vector(lists.type):

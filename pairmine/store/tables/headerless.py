@@ -2,7 +2,6 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pairmine.store.columns import Columns
 from pairmine.store.splits import USUAL_NAMES
@@ -29,7 +28,9 @@ def with_roles(table: pa.Table, columns: Columns, numbers: str) -> pa.Table:
     left = [name for name in names if name.isdigit() and name not in vars(columns).values()]
     for name in left:
         column = table[name]
-        if name == "0" and pc.count_distinct(column).as_py() == len(column):
+        if pa.types.is_nested(column.type):
+            continue
+        if name == "0" and len(column.unique().drop_null()) == len(column):
             is_whole = pa.types.is_integer(column.type)
             role = "index" if counts_rows(column) else numbers if is_whole else "id"
         elif {spelling(value) for value in column.unique()[:99].to_pylist()} <= USUAL_NAMES.keys():
