@@ -1,5 +1,6 @@
 """The cores, memory and GPUs that this process may use: in a container, less than the machine's.
 
+Control groups are read here, since psutil sees only the machine and joblib only the root group.
 torch is imported late, since commands on files alone need none.
 """
 
@@ -11,7 +12,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from functools import cache
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 DEVICES = ("auto", "cpu", "cuda")
-
-_cores: ContextVar[int | None] = ContextVar("cores", default=None)
 
 
 def resolve_device(name: str) -> "torch.device":
@@ -44,21 +42,23 @@ def cores() -> int:
     import torch
 
     threads = torch.get_num_threads()  # it follows the cores allowed, but not a container's quota
-    return _cores.get() or min(threads, core_limit() or threads)
+    return min(threads, core_limit() or threads)
 
 
 @contextmanager
 def serial_kernels() -> Iterator[int]:
-    """Round alike on any number of cores: torch gets one. Yields how many there were."""
+    """Round alike on any number of cores: torch gets one. Yields how many there were.
+
+    Within the block `cores()` is 1, so pass that count on to `map_on_cores`.
+    """
     import torch
 
-    token, threads = _cores.set(cores()), torch.get_num_threads()
+    count, threads = cores(), torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield cores()
+        yield count
     finally:
         torch.set_num_threads(threads)
-        _cores.reset(token)
 
 
 def map_on_cores(
