@@ -118,7 +118,7 @@ def test_rows_are_read_once_if_they_fit_and_streamed_if_not(used, fits, monkeypa
     monkeypatch.setattr(cuda, "free_bytes", lambda: {device: 1 << 26 if fits else X.nbytes})
     monkeypatch.setattr(cuda, "UPLOAD_BYTES", X.nbytes // 3)
     monkeypatch.setattr(cuda, "BYTES_PER_SCORE", 1)
-    plan = Plan(Vectors([X]), y, Options(device="cuda", neighbors=2), Runner())
+    plan = Plan(as_store(X, y), Options(device="cuda", neighbors=2), Runner())
     codec, expected = plan.pca.codec(32), true_pairs(X, y, neighbors=2)
 
     def raw(stack, which):

@@ -12,13 +12,8 @@ import numpy as np
 import torch
 
 from pairmine.mining.budget import PAIR_BYTES, ROW_BYTES, Budget, Estimate
-from pairmine.mining.index.lists import (
-    TRAINING_ROUNDS,
-    TRAINING_ROWS_PER_LIST,
-    Index,
-    index_folder,
-    list_count,
-)
+from pairmine.mining.checkpoints import within_reach
+from pairmine.mining.index import lists
 from pairmine.mining.index.search import TUNING_MISSES, TUNING_SHARE, IndexSearch
 from pairmine.mining.options import Options
 from pairmine.mining.sampling import cross_pairs, default_push_pairs, random_for
@@ -28,10 +23,9 @@ from pairmine.mining.search.codes import Pca, PlainScreen
 from pairmine.mining.search.cuda import backend_for
 from pairmine.mining.search.tiles import Job
 from pairmine.runtime.commit import MANIFEST
-from pairmine.runtime.files.paths import Location
 from pairmine.runtime.machine import cores
 from pairmine.runtime.runner import Runner, Workers
-from pairmine.store import Store, Vectors
+from pairmine.store import Store
 
 READ = 0.8  # fetching and normalising one value of a row
 BLOCK = 700e3  # Python's work for one block of the index
@@ -44,16 +38,14 @@ WORKSPACE_PER_CORE = 60 << 20
 
 
 class Plan:
-    """A job, and what each way to do it costs. `folder` is where its index belongs, if anywhere."""
+    """A job, and what each way to do it costs."""
 
-    def __init__(
-        self,
-        vectors: Vectors,
-        labels: np.ndarray,
-        options: Options,
-        runner: Runner,
-        folder: Location | None = None,
-    ) -> None:
+    def __init__(self, store: Store, options: Options, runner: Runner) -> None:
+        vectors, labels, folder = (
+            within_reach(store, runner),
+            store.labels,
+            lists.index_folder(store),
+        )
         self._rows, self._width, total = len(vectors), vectors.width, cross_pairs(labels)
         if not options.selects:
             options = replace(options, push_pairs=default_push_pairs(labels))
@@ -64,6 +56,7 @@ class Plan:
         self.folder, self.has_index = folder, folder is not None and (folder / MANIFEST).is_file()
         # What an exact search compares. Neighbours are sought from both ends of a pair.
         self.comparisons = total * (2 if options.neighbors else 1)
+        self.analysing = 20e6 + self._width**2 * (100 + 0.3 * self._width)  # the PCA's cost
         self.can_index = options.recall < 1 and self._rows >= FEWEST_INDEXED
 
     @cached_property
@@ -95,39 +88,33 @@ class Plan:
         """The best code width for an exact search (None for plain float32), and its cost."""
         scan = self.comparisons * (self._width * FLOAT_MULTIPLY + SELECT)
         plans: dict[int | None, float] = {None: scan + self._rescoring(self.wanted)}
-        if scan > 2 * (self._analysing + self._encoding(128)):
+        if scan > 2 * (self.analysing + self._encoding(128)):
             for width in self.pca.widths:
                 plans[width] = self._encoding(width) + self._screened(width, 1.0)
         return min(plans.items(), key=lambda plan: plan[1])
 
     def preparing(self) -> float:
         """Building an index, unless there is one, and tuning it."""
-        width, lists = self._index_width, list_count(self._rows)
-        training = lists**2 * TRAINING_ROWS_PER_LIST * TRAINING_ROUNDS * FLOAT_MULTIPLY * 2 * width
-        assigning = self._rows * lists * self.backend.score_cost(width)
-        building = 0 if self.has_index else self._encoding(width) + training + assigning
-        return building + self._sampling()
+        width, count = self.pca.index_width, lists.list_count(self._rows)
+        training = count**2 * lists.TRAINING_ROWS_PER_LIST * lists.TRAINING_ROUNDS * width
+        assigning = self._rows * count * self.backend.score_cost(width)
+        building = self._encoding(width) + training * 2 * FLOAT_MULTIPLY + assigning
+        return self._sampling() + (0 if self.has_index else building)
 
     def searching(self, comparisons: float) -> float:
         """A tuned search, with its audit."""
-        width, lists = self._index_width, list_count(self._rows)
-        probing = 2 * lists * (self._rows * self.backend.score_cost(width) + BLOCK)
+        width, count = self.pca.index_width, lists.list_count(self._rows)
+        probing = 2 * count * (self._rows * self.backend.score_cost(width) + BLOCK)
         probing *= 3 if self.options.neighbors else 1
         # Each pair may be met from both of its rows.
         survivors = 1.4 * (self._survivors[width] * self.comparisons * self.wanted) ** 0.5
         scan = comparisons * self.backend.score_cost(width)
         return probing + scan + self._rescoring(survivors) + self._sampling()
 
-    @property
-    def overhead(self) -> float:
-        """What every plan spends besides its search."""
-        analysing = self._analysing if self.exact_plan[0] else 0
-        return analysing + self.wanted * MERGE + self._rows * self._width * (READ + 4)
-
     def _sampling(self) -> float:
         """One exact sample: the tuning's or the audit's."""
         share = TUNING_MISSES / (1 - self.options.recall) / max(self.wanted, 1)
-        return self._screened(self._index_width, min(share, TUNING_SHARE)) + 40e6
+        return self._screened(self.pca.index_width, min(share, TUNING_SHARE)) + 40e6
 
     def _screened(self, width: int, share: float) -> float:
         scan = self.comparisons * self.backend.score_cost(width)
@@ -142,48 +129,41 @@ class Plan:
     def _encoding(self, width: int) -> float:
         return self._rows * (self._width * (2 * READ + width * FLOAT_MULTIPLY) + 3 * width)
 
-    @property
-    def _analysing(self) -> float:
-        return 20e6 + self._width**2 * (100 + 0.3 * self._width)
-
     @cached_property
     def _survivors(self) -> dict[int, float]:
         share = min(1.0, max(self.wanted, 1) / self.comparisons)
         return self.pca.survivors(share, per_row=bool(self.options.neighbors))
 
-    @cached_property
-    def _index_width(self) -> int:
-        return self.pca.index_width()
-
 
 def estimate(store: Store, options: Options, workers: Workers) -> Estimate:
     """What a run would take, worked out from samples."""
-    plan = Plan(store.vectors, store.labels, options, Runner(workers), index_folder(store))
+    plan = Plan(store, options, Runner(workers))
     plan.job = plan.job.here()  # the samples are small
     if options.push_above is not None:
         plan.wanted = exact.count_above(plan.job, options.push_above, effort=8)
     (width, cost), engine, disk = plan.exact_plan, "exact", 0.0
     if plan.tries_index():
-        width = plan.pca.index_width()
+        width = plan.pca.index_width
         disk = len(store) * (width + 20) if store.path and not plan.has_index else 0
-        comparisons = _trial_share(plan) * plan.comparisons
+        comparisons = _trial_share(store, plan) * plan.comparisons
         if plan.worth_searching(comparisons):
             engine, cost = "faiss", plan.searching(comparisons)
         cost += plan.preparing()
     pairs, budget = plan.wanted, plan.job.budget
-    seconds = (cost * cores() / workers.slots + plan.overhead) * 1e-9 * _slowness()
+    # What every plan spends besides its search, and on one machine.
+    overhead = pairs * MERGE + len(store) * store.width * (READ + 4)
+    overhead += plan.analysing if plan.exact_plan[0] else 0
+    seconds = (cost * cores() / workers.slots + overhead) * 1e-9 * _slowness()
     codes = len(store) * width if width and budget.holds_codes(width) else 0
     workspace = cores() * WORKSPACE_PER_CORE
     working = len(store) * ROW_BYTES + codes + pairs * PAIR_BYTES + workspace
-    id_bytes = (
-        store.metadata["id"].nbytes / len(store.metadata) if "id" in store.column_names else 0
-    )
-    disk += (pairs + min(pairs, len(store))) * (9 + id_bytes)
+    ids = store.metadata["id"].nbytes if "id" in store.column_names else 0
+    disk += (pairs + min(pairs, len(store))) * (9 + ids / max(1, len(store.metadata)))
     fits = pairs <= budget.pairs
     return Estimate(engine, round(pairs), seconds, round(working), round(disk), fits)
 
 
-def _trial_share(plan: Plan) -> float:
+def _trial_share(store: Store, plan: Plan) -> float:
     """The share of comparisons that the index will make, from tuning a small one."""
     job, count = plan.job, len(plan.job.labels)
     rows = np.sort(random_for("trial").choice(count, min(count, TRIAL_ROWS), replace=False))
@@ -193,8 +173,8 @@ def _trial_share(plan: Plan) -> float:
     if not options.neighbors:
         wanted = int(np.clip(plan.wanted * share, 1, 1e7))
         options = replace(options, push_pairs=wanted, push_above=None)
-    trial = Plan(job.vectors.select(rows), labels, options, Runner())
-    search = IndexSearch(trial.job, Index.build(trial.pca, trial.job), trial.wanted)
+    trial = Plan(store.select(rows), options, Runner())
+    search = IndexSearch(trial.job, lists.Index.build(trial.pca, trial.job), trial.wanted)
     scanned = min(1.0, search.tune(1) / trial.comparisons) if search.can_tune else 1.0
     # More rows mean more and tighter lists, but only data with structure gains from that.
     return scanned * (len(rows) / count) ** (0.3 * (1 - scanned))

@@ -65,8 +65,8 @@ def sample_pull(
 
     def draw(tile: list[Task]) -> Arrays:
         done = [_draw(vectors, rows, members[k], below, seed) for k, rows, seed in tile]
-        counts = np.array([(len(edges), lost) for edges, lost in done])
-        return vars(Edges.join([edges for edges, _ in done])) | {"counts": counts}
+        lost = np.array([lost for _, lost in done])
+        return vars(Edges.join([edges for edges, _ in done])) | {"lost": lost}
 
     with track("Sampling pull pairs"):
         # Rows are visited in random order, and only until their class has filled its quota.
@@ -79,12 +79,13 @@ def sample_pull(
                     (k, batch[s], int(rng.integers(1 << 62))) for s in spans(len(batch), TILE)
                 ]
             parts = {k: [drawn[k]] for k in waiting}
-            tiles = _bundled(tasks)
-            for tile, result in zip(tiles, runner.map(("pull", below), draw, tiles), strict=True):
-                sizes, lost = result.pop("counts").T
-                for (k, _, _), size, end in zip(tile, sizes, sizes.cumsum(), strict=True):
-                    parts[k].append(Edges(**result)[end - size : end])
-                gave_up += int(lost.sum())
+            # Small classes share a tile.
+            ends = np.cumsum([len(rows) for _, rows, _ in tasks]) // (TILE // 2)
+            tiles = [[tasks[place] for place in places] for _, places in group_by(ends)]
+            for result in runner.map(("pull", below), draw, tiles):
+                gave_up += int(result.pop("lost").sum())
+                for k, places in group_by(labels[result["i"]]):
+                    parts[k].append(Edges(**result)[places])
             for k in parts:
                 edges = Edges.join(parts[k]).unordered()
                 over_quota += len(edges) > quota
@@ -93,12 +94,6 @@ def sample_pull(
                 k: rows for k, rows in waiting.items() if len(rows) and len(drawn[k]) < quota
             }
     return Pull(Edges.join(list(drawn.values())).unique(), over_quota, gave_up)
-
-
-def _bundled(tasks: list[Task]) -> list[list[Task]]:
-    """Small classes share a tile."""
-    ends = np.cumsum([len(rows) for _, rows, _ in tasks])
-    return [[tasks[place] for place in places] for _, places in group_by(ends // (TILE // 2))]
 
 
 def _draw(

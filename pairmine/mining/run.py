@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from pairmine.mining.checkpoints import resuming, within_reach
+from pairmine.mining.checkpoints import resuming
 from pairmine.mining.edges import Edges
-from pairmine.mining.index.lists import index_folder, open_index
+from pairmine.mining.index.lists import open_index
 from pairmine.mining.index.search import IndexSearch
 from pairmine.mining.options import Options
 from pairmine.mining.pairs import Pairs, nothing_selected, to_table
@@ -34,7 +34,7 @@ class Found:
 def mine(store: Store, options: Options, workers: Workers, work: Location | None = None) -> Pairs:
     notes: list[str] = []
     with serial_kernels(), resuming(store, options, workers, work, notes) as runner:
-        plan = Plan(within_reach(store, runner), store.labels, options, runner, index_folder(store))
+        plan = Plan(store, options, runner)
         return _pair_set(store, plan.job, find(plan, notes), notes)
 
 

@@ -8,11 +8,11 @@ from pairmine.mining.options import Options
 from pairmine.mining.plan import Plan
 from pairmine.mining.search import backend, exact
 from pairmine.runtime.runner import Runner
-from pairmine.store import Vectors
+from pairmine.store import as_store
 
 
 def planned(X, y, **selection):
-    return Plan(Vectors([X]), y, Options(**selection), Runner())
+    return Plan(as_store(X, y), Options(**selection), Runner())
 
 
 def random_case(seed):

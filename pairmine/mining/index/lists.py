@@ -51,7 +51,7 @@ class Index:
     @staticmethod
     def build(pca: Pca, job: Job, folder: Location | None = None) -> "Index":
         """With a `folder`, workers write their parts straight into it."""
-        codec, rows = pca.codec(pca.index_width()), len(job.vectors)
+        codec, rows = pca.codec(pca.index_width), len(job.vectors)
         count = list_count(rows)
         size = min(rows, count * TRAINING_ROWS_PER_LIST)
         sample = random_for("cells").choice(rows, size, replace=False)

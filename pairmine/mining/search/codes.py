@@ -173,6 +173,7 @@ class Pca:
         scale = CODE_LIMIT / peaks.quantile(0.998).clamp(min=1e-3)
         return replace(draft, residual_mean=residual.mean(), scale=scale)
 
+    @cached_property
     def index_width(self) -> int:
         """A code width that does not depend on the selection, so that one index serves all."""
         left, right = self._halves
@@ -180,8 +181,7 @@ class Pca:
         rows = closest.argsort(descending=True)[: max(1, len(left) // 2)]
         gaps = ((left[rows] - right[partners[rows]]) @ self._components).square().sum(dim=0)
         held = gaps.cumsum(0)
-        enough = (w for w in self.widths if held[w - 2] >= INDEX_SHARE * held[-1])
-        return next(enough)
+        return next(w for w in self.widths if held[w - 2] >= INDEX_SHARE * held[-1])
 
     def survivors(self, share: float, per_row: bool) -> dict[int, float]:
         """For each code width, the share of cross-class pairs that pass when `share` are wanted."""

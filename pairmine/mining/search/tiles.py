@@ -4,7 +4,8 @@ It is written once, against a back end, and its tensors stay on the back end's d
 the wanted pairs are left.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -183,24 +184,13 @@ def pairs_above(
     Each of `tasks` is a tile, and `plan` gives its rows and what they are compared with.
     """
 
-    def run(task: T) -> Arrays:
-        found, (rows, comparisons) = Collector(above, count, job.budget), plan(task)
-        with job.backend.working():
-            tile = Tile(job, rows, above)
-            for hits in tile.hits(comparisons):
-                found.add(tile.edges(hits))
-                if found.unbeatable:
-                    break
-        return vars(Edges.join(found.parts))
+    def run(task: T) -> Edges:
+        rows, comparisons = plan(task)
+        tile = Tile(job, rows, above)
+        return _merged(map(tile.edges, tile.hits(comparisons)), above, count, job.budget)
 
-    merged = Collector(above, count, job.budget)
-    with track("Mining pairs", len(tasks)) as advance:
-        for edges in job.runner.map((stage, above, count), run, tasks):
-            merged.add(Edges(**edges))
-            advance(1)
-            if merged.unbeatable:
-                break
-    return merged.result()
+    with closing(_run(job, "Mining pairs", (stage, above, count), run, tasks)) as results:
+        return _settled(_merged(results, above, count, job.budget), count, job.budget)
 
 
 def nearest(
@@ -216,55 +206,56 @@ def nearest(
     A tile is a run of at most `most` queries.
     """
 
-    def run(span: slice) -> Arrays:
-        best: list[Hits] = []
+    def run(span: slice) -> Edges:
+        tile, best = Tile(job, queries[span], -1, k), list[Hits]()
+        for hits in tile.hits(plan(queries[span])):
+            places, _, cosines = hits = _joined([*best, hits])
+            ranks = job.backend.ranks(places, cosines)
+            tile.raise_floors(*_kept(ranks == k - 1, places, cosines))
+            best = [_kept(ranks < k, *hits)]
+        return tile.edges(*best)
+
+    tasks = spans(len(queries), max(1, min(most, (1 << 20) // k, max(-(-len(queries) // 4), 200))))
+    return Edges.join(
+        list(_run(job, "Mining neighbours", (stage, queries, k), run, tasks))
+    ).unique()
+
+
+def _run(
+    job: Job, title: str, stage: Any, tile: Callable[[T], Edges], tasks: Sequence[T]
+) -> Generator[Edges]:
+    def on_device(task: T) -> Arrays:
         with job.backend.working():
-            tile = Tile(job, queries[span], -1, k)
-            for hits in tile.hits(plan(queries[span])):
-                places, _, cosines = hits = _joined([*best, hits])
-                ranks = job.backend.ranks(places, cosines)
-                tile.raise_floors(*_kept(ranks == k - 1, places, cosines))
-                best = [_kept(ranks < k, *hits)]
-            return vars(tile.edges(*best))
+            return vars(tile(task))
 
-    size = max(1, min(most, (1 << 20) // k, max(-(-len(queries) // 4), 200)))
-    parts, tasks = [], spans(len(queries), size)
-    with track("Mining neighbours", len(tasks)) as advance:
-        for edges in job.runner.map((stage, queries, k), run, tasks):
-            parts.append(Edges(**edges))
+    with track(title, len(tasks)) as advance:
+        for arrays in job.runner.map(stage, on_device, tasks):
             advance(1)
-    return Edges.join(parts).unique()
+            yield Edges(**arrays)
 
 
-class Collector:
-    """Merges pairs above a threshold, or the closest `count` of them, in bounded memory."""
+def _merged(batches: Iterable[Edges], above: float, count: int | None, budget: Budget) -> Edges:
+    """The pairs above a cosine, in bounded memory. The closest `count` are sure to be kept.
 
-    def __init__(self, above: float, count: int | None, budget: Budget) -> None:
-        self.above, self.count, self.budget = above, count, budget
-        self.parts: list[Edges] = []  # unsorted, and perhaps with repeats
-        self._size = 0
+    They are left unsorted, and perhaps with repeats.
+    """
+    parts, size = [], 0
+    for edges in batches:
+        parts.append(edges[edges.cosine > np.float64(above)])
+        if (size := size + len(parts[-1])) > 2 * (count or budget.pairs):
+            parts = [Edges.join(parts)]  # frees the pieces before the sort
+            parts = [_settled(parts.pop(), count, budget)]
+            if (size := len(parts[0])) == count:
+                above = float(np.nextafter(parts[0].cosine.min(), np.float32(-2)))
+        if count and above >= 1 - TIE:  # it holds `count` duplicates, and the rest can only tie
+            break
+    return Edges.join(parts)
 
-    def add(self, edges: Edges) -> None:
-        self.parts.append(edges[edges.cosine > np.float64(self.above)])
-        self._size += len(self.parts[-1])
-        if self._size > 2 * (self.count or self.budget.pairs):
-            self.result()
 
-    @property
-    def unbeatable(self) -> bool:
-        """Whether `count` duplicates are held, so that searching on could only find ties."""
-        return self.count is not None and self.above >= 1 - TIE
-
-    def result(self) -> Edges:
-        edges, self.parts = Edges.join(self.parts), []
-        edges = edges.unordered()
-        if self.count and len(edges) >= self.count:
-            edges = edges.closest(self.count)
-            self.above = float(np.nextafter(edges.cosine.min(), np.float32(-2)))
-        elif not self.count:
-            self.budget.require_pairs(len(edges))
-        self.parts, self._size = [edges], len(edges)
-        return edges
+def _settled(edges: Edges, count: int | None, budget: Budget) -> Edges:
+    edges = edges.unordered()
+    budget.require_pairs(0 if count else len(edges))
+    return edges.closest(count or len(edges))
 
 
 def _joined(parts: Sequence[Hits]) -> Hits:
