@@ -83,6 +83,13 @@ def test_heavy_duplicates(engine):
     assert found == true_pairs(X, y, push_above=0.99999)
 
 
+@pytest.mark.parametrize("seed", range(50, 62))
+def test_rows_that_are_all_copies_of_two(seed):
+    X = np.sign(np.random.default_rng(seed).normal(0.5, size=(2, 256)))[np.arange(600) % 2]
+    push = mine_pairs(X, np.arange(600) // 590, push_above=0.99, engine="faiss").push
+    assert len(push) == 10 * 295
+
+
 def test_a_few_near_duplicates_are_found_wherever_they_lie():
     X, y = clustered(6000)
     rng = np.random.default_rng(1)

@@ -224,7 +224,10 @@ class Pca:
     @cached_property
     def _components(self) -> Tensor:
         centred = self._sample - self._sample.mean(dim=0)
-        return torch.linalg.eigh(centred.T @ centred).eigenvectors.flip(1)
+        scatter = centred.T @ centred
+        # A ridge moves no axis. Without it, eigh fails on rows that are copies of a very few.
+        scatter.diagonal().add_(1e-6 * scatter.trace())
+        return torch.linalg.eigh(scatter).eigenvectors.flip(1)
 
 
 def tile_rows(rows: int) -> int:
