@@ -3,7 +3,7 @@
     python -m benchmarks.mining.costs FOLDER/fashion.parquet SCRATCH --rows 1000000 10000000
 
 Stores are generated in SCRATCH if they are not there. Each cost is fitted as a n + b n^1.5, since
-the cells, and the rows in each, both grow as the square root of the rows n.
+the inverted lists, and the rows in each, both grow as the square root of the rows n.
 """
 
 import argparse
@@ -28,8 +28,8 @@ from pairmine.store import as_store
 
 SERIAL = "Planning and merging, in one process"
 STAGES = {
-    "Compressing rows": "Codes and cells",
-    "Sorting the index": "Codes and cells",
+    "Compressing rows": "Codes and lists",
+    "Sorting the index": "Codes and lists",
     "Mining pairs": "Pilot, search and audit",
     "Sampling pull pairs": "Pull pairs",
 }
@@ -49,7 +49,7 @@ class TimedWorkers(Workers):
 
         showing = [description for description, _, _ in self.bars.state().values()]
         for result, seconds in super().map(timed, tasks):
-            self.seconds[STAGES[showing[-1]] if showing else "Codes and cells"] += seconds
+            self.seconds[STAGES[showing[-1]] if showing else "Codes and lists"] += seconds
             yield result
 
 

@@ -30,7 +30,7 @@ from pairmine.store import Store
 READ = 0.8  # fetching and normalising one value of a row
 BLOCK = 700e3  # Python's work for one block of the index
 MERGE = 150  # sorting and tabulating one pair
-# Neighbours are rescored before each row's bar has reached its final height.
+# Neighbours are rescored before each row's floor has reached its final height.
 EARLY_NEIGHBOURS = 4
 FEWEST_INDEXED = 256
 TRIAL_ROWS = 30_000

@@ -152,7 +152,7 @@ class Prober:
             yield places - span.start, np.full(len(places), block, np.int32)
 
     def neighbour_comparisons(self, rows: np.ndarray, rule: Rule) -> Iterator[Comparison]:
-        """Anchors first, so that each row starts with a high bar."""
+        """Anchors first, so that each row starts with a high floor."""
         anchors = self._anchors(rows)
         for block, places in group_by(anchors + 1):
             if block:

@@ -66,7 +66,7 @@ def closest(job: Job, rows: np.ndarray, count: int) -> Edges:
 def neighbours(job: Job, queries: np.ndarray, k: int) -> Edges:
     """The `k` nearest other-class rows (j) of each query (i)."""
     blocks = _blocks(job, np.arange(len(job.labels)))
-    # In shuffled order the bar rises quickly, and few later rows clear it.
+    # In shuffled order the floors rise quickly, and few later rows reach them.
     shuffled = random_for("block order").permutation(len(blocks))
 
     def comparisons(rows: np.ndarray) -> Iterator[Comparison]:
@@ -151,6 +151,6 @@ def _blocks(job: Job, rows: np.ndarray) -> Blocks:
 
 
 def _triangle(blocks: Blocks) -> np.ndarray:
-    """How far each block is compared: with the rows before it, bar its own class, and itself."""
+    """How far each block is compared: with the rows before it of other classes, and with itself."""
     first = np.repeat(run_starts(blocks.labels)[:-1], np.diff(run_starts(blocks.labels)))
     return np.where(blocks.labels == MIXED, blocks.starts[1:], blocks.starts[first])
