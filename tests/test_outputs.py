@@ -54,7 +54,7 @@ def test_an_interruption_leaves_the_old_output():
     assert (names(), Path("out/parts/a").read_text()) == (["out"], "old")
 
 
-def test_a_failed_swap_restores_the_old_output(monkeypatch):
+def test_a_failed_commit_restores_the_old_output(monkeypatch):
     def fail(*args):
         raise OSError("disk error")
 
@@ -64,6 +64,19 @@ def test_a_failed_swap_restores_the_old_output(monkeypatch):
     with pytest.raises(OSError, match="disk error"):
         write("out", text="new", overwrite=True)
     assert (names(), Path("out/parts/a").read_text()) == (["out"], "old")
+
+
+def test_an_existing_output_is_refused_before_any_work():
+    write("out")
+    with pytest.raises(PairmineError, match="exists"), staged("out", "store"):
+        pytest.fail("The work began.")
+
+
+def test_the_new_name_of_an_output_reaches_the_disk(monkeypatch):
+    flushed = []
+    monkeypatch.setattr(commit, "flush", lambda path: flushed.append((path, Path("out").exists())))
+    write("out")
+    assert flushed[-1] == (Path.cwd(), True) and {path.name for path, _ in flushed} > {"a", "parts"}
 
 
 def test_a_file_that_appears_meanwhile_is_kept():

@@ -28,6 +28,8 @@ def folder(tmp_path_factory):
         "narrow": data.assign(embedding=list(X[:, :20])),
         "fox": data.assign(label=[*Y[:-1], "fox"]),
         "cats": data.assign(label="cat"),
+        "blind": data.assign(label=data["label"].where(data["split"] == "train")),
+        "placeless": data.assign(place=data["place"].where(data["split"] == "train")),
         "unsplit": data.drop(columns="split"),
         "paths": pd.DataFrame({"path": ["photos/cat/1.png"], "label": ["cat"]}),
     }
@@ -81,10 +83,29 @@ def call(line):
         ("run X.npy y.npy -o out", "'y.npy' is one argument too many", "--labels"),
         ("eval model data.parquet --groups plcae --groups place", "no column 'plcae'", "'place'"),
         ("run unsplit.parquet -o out --test-split x", "no split column", " --split-column"),
+        (
+            "predict pairs/push data.parquet -o out.parquet",
+            "not a folder with",
+            "Check the arguments",
+        ),
+        ("eval absent data.parquet", "absent does not exist", "path of a model"),
+        ("info data.parquet --verify", "none of those", "leave --verify out"),
+        ("compare data.parquet --tune-by rows", "not 'rows'", "'classes'"),
+        ("import data.parquet -o store --append --overwrite", "replaces it", "Choose one"),
+        # Splits
+        ("run data.parquet -o out --test-split x", "No row is in split 'x'", "with --test-split."),
+        ("run blind.parquet -o out --test-split test", "None of these rows", "with --test-split."),
+        ("run data.parquet -o out --test-split train", "rows overlap", "--test-split"),
+        ("fit data.parquet -o out --val x", "No row is in split 'x'", "'train'. Give --val"),
+        ("eval model blind.parquet", "None of these rows", "--label-column"),
+        ("compare placeless.parquet --groups place", "No test row has", "--groups"),
         # Refused before any encoder is loaded
         ("run photos -o out --model absent --method best", "not 'best'", "'paper'"),
         ("run photos -o out --model absent --engine fast", "not 'fast'", "'exact'"),
         ("run photos -o out --model absent --push-above 90", "is a cosine", "[-1, 1]"),
+        ("run photos -o out --model absent --embeddings out/e", "replaced whole", "outside it"),
+        ("run photos -o model --model absent", "exists already", "--overwrite"),
+        ("predict model photos -o paths.parquet", "exists already", "--overwrite"),
         ("run photos -o out --model absent", "too few rows", "Use fit"),
         # Data that does not go with the model or the pairs
         ("predict model narrow.parquet -o out.parquet", "these have 20", "same encoder"),

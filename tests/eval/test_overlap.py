@@ -1,5 +1,6 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import pairmine
@@ -42,10 +43,29 @@ def test_a_partial_record_gives_an_estimate(monkeypatch):
     assert "about" in flattery(report)[0] and report.unseen is None
 
 
-def test_run_and_compare_count_copies_in_the_test_split_and_account_for_every_row():
+def test_run_and_compare_count_copies_in_the_test_split():
     leaky = table(np.concatenate([X[:290], X[:10]]))
-    text = str(pairmine.run(leaky))
-    assert "10 of these 150 rows" in text and text.count("were used") == 1
-    assert "250 were used. Left out: 50 in the split 'val'" in text
-    assert "were used" not in str(pairmine.run(leaky, val="val"))
+    assert "10 of these 150 rows" in str(pairmine.run(leaky))
     assert "flatter the scores: 10." in str(pairmine.compare(leaky, methods="linear"))
+
+
+def test_every_job_accounts_for_every_row(tmp_path, caplog):
+    text = str(pairmine.run(table()))
+    assert "250 were used. Left out: 50 in the split 'val'" in text and text.count("were used") == 1
+    assert "were used" not in str(pairmine.run(table(), val="val"))
+    assert "300 rows, 150 were used" in str(pairmine.evaluate(fitted(), table()))
+    spare = table().set_column(2, "split", [["spare"] * 5 + SPLITS[5:]])
+    assert "Left out: 5 in the split 'spare'" in str(pairmine.compare(spare, methods="linear"))
+    for job in (pairmine.predict, pairmine.transform):
+        caplog.clear()
+        job(fitted(), table(), tmp_path / f"{job.__name__}.parquet", split="val")
+        assert "300 rows, 50 were used" in caplog.text
+
+
+def test_predictions_never_replace_the_file_behind_an_open_store(tmp_path):
+    pq.write_table(table(), file := tmp_path / "data.parquet")
+    store = pairmine.open(file)
+    pairmine.predict(fitted(), store, tmp_path / "other.parquet")
+    (tmp_path / "other.parquet").replace(file)  # now of a kind that --overwrite may replace
+    with pytest.raises(pairmine.PairmineError, match="which is an input"):
+        pairmine.predict(fitted(), store, file, overwrite=True)

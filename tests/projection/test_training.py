@@ -156,3 +156,11 @@ def test_the_closed_form_is_near_the_best_rule_and_honours_weights(monkeypatch, 
     assert (guesses == truth).mean() > (best == truth).mean() - 0.04
     assert chances.mean() == pytest.approx((guesses == truth).mean(), abs=0.05)
     assert "closed form" in fitted.notes[0]
+
+
+def test_values_share_a_variance_of_one_and_a_steady_length_is_not_magnified():
+    z = torch.randn(500, 9, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 10)
+    z[:, -1] *= 1e-6
+    scaled = head.Scaling.of(z, lengths=True)(z.clone())
+    assert scaled[:, :-1].var(dim=0, correction=0).sum() == pytest.approx(1, abs=1e-4)
+    assert scaled[:, -1].std() < 0.01

@@ -6,6 +6,8 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from planted import clustered
 
@@ -53,6 +55,19 @@ def test_a_damaged_shard_is_named(store, damage):
     ):
         with pytest.raises(PairmineError, match=r"shard-00001\.arrow"):
             use()
+
+
+def test_a_shard_of_another_size_says_so(store):
+    DAMAGE["truncated"](store / "shard-00001.arrow")
+    with pytest.raises(PairmineError, match=r"it has [\d,]+ bytes, not"):
+        pairmine.open(store)
+
+
+def test_an_append_clears_the_shards_of_one_that_was_killed(store):
+    shutil.copy(store / "shard-00000.arrow", stray := store / "shard-00099.arrow")
+    pq.write_table(pa.table({"embedding": [[1.0] * 48], "label": [0]}), "more.parquet")
+    assert len(pairmine.import_data("more.parquet", store, append=True)) == 9001
+    assert not stray.exists()
 
 
 def test_verify_names_every_damaged_shard(store):
@@ -124,7 +139,7 @@ def test_racing_writers_and_a_reader_meet_only_whole_outputs(exchange, monkeypat
     assert [path.name for path in Path().iterdir()] == ["out"]
 
 
-def test_a_swap_that_was_killed_between_its_renames_leaves_the_old_output():
+def test_a_commit_that_was_killed_between_its_renames_leaves_the_old_output():
     old, new = (mine_pairs(*clustered(200), push_pairs=count) for count in (10, 20))
     old.save("out")
     Path(".out.partial").mkdir()
@@ -132,6 +147,7 @@ def test_a_swap_that_was_killed_between_its_renames_leaves_the_old_output():
     assert Pairs.load("out").push.equals(old.push)
     with pytest.raises(PairmineError, match="exists already"):
         new.save("out")
+    assert Path("out/manifest.json").is_file() and not Path(".out.partial").exists()
     new.save("out", overwrite=True)
     assert Pairs.load("out").push.equals(new.push)
 

@@ -89,3 +89,14 @@ def test_only_rows_without_a_direction_are_invalid(dtype):
     values = [limits.max, np.nan, limits.smallest_subnormal, -np.inf, -limits.max, -0.0]
     X = np.array([[0, value] for value in values], dtype)
     assert as_store(X, skip_invalid=True).rows.tolist() == [0, 2, 4]
+
+
+def test_an_invalid_row_is_numbered_across_files(table):
+    pq.write_table(table[:7], "a.parquet")
+    pq.write_table(with_rows(table, {9: None})[7:], "b.parquet")
+    with pytest.raises(PairmineError, match=r"id 'r9' \(row 9\)"):
+        pairmine.open(["a.parquet", "b.parquet"])
+
+
+def test_info_counts_the_rows_without_a_label(X):
+    assert pairmine.info(as_store(X, [0, 1, None] * 4))["rows_without_label"] == 4
