@@ -37,6 +37,11 @@ def listing(values: Iterable[object], most: int = 10) -> str:
     return ", ".join(shown[:most] + ["..."] * (len(shown) > most)) or "none"
 
 
+def printable(text: str) -> str:
+    """A user's text, such that it cannot act as terminal codes or break a table's lines."""
+    return text if text.isprintable() else repr(text)
+
+
 def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
     if value not in list(choices):
         raise PairmineError(f"{option} must be one of {listing(choices, 20)}, not {value!r}.")

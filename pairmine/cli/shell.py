@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from pairmine.errors import PairmineError, listing
+from pairmine.errors import PairmineError, listing, printable
 from pairmine.runtime import progress
 
 app = typer.Typer(
@@ -91,8 +91,7 @@ def _brief(value: Any, most: int = 20) -> str:
     if isinstance(value, list):
         more = [f"and {len(value) - most:,} more"] * (len(value) > most)
         return ", ".join([*map(_brief, value[:most]), *more]) or "none"
-    text = f"{value:.6g}" if isinstance(value, float) else str(value)
-    return text if text.isprintable() else repr(text)
+    return f"{value:.6g}" if isinstance(value, float) else printable(str(value))
 
 
 def _printing(

@@ -39,7 +39,7 @@ class Scores:
 
     overall: Score
     mean_group: Score
-    worst_group: Score  # the worst joint cell
+    worst_group: Score  # by all the attributes together
     worst_by_attribute: dict[str, Score]  # pooling over the other attributes
     groups: list[Score]
     empty_groups: int  # only the first few are listed in `groups`
@@ -48,50 +48,51 @@ class Scores:
 
 def score_groups(correct: np.ndarray, labels: Encoded, attributes: Mapping[str, Encoded]) -> Scores:
     columns = {"label": labels, **attributes}
-    cells = _cells(correct, columns)
+    groups = _scored(correct, columns)
     worst = {
-        name: _worst(_cells(correct, {"label": labels, name: columns[name]})) for name in attributes
+        name: _worst(_scored(correct, {"label": labels, name: columns[name]}))
+        for name in attributes
     }
-    seen = {tuple((cell.group or {}).values()) for cell in cells}
+    seen = {tuple((each.group or {}).values()) for each in groups}
     possible = product(*(values.tolist() for values, _ in columns.values()))
     empty = islice((key for key in possible if key not in seen), MOST_EMPTY_NAMED)
     return Scores(
         overall=Score.of(int(correct.sum()), len(correct)),
-        mean_group=_mean(cells),
-        worst_group=_worst(cells),
+        mean_group=_mean(groups),
+        worst_group=_worst(groups),
         worst_by_attribute=worst,
-        groups=cells + [Score.of(0, 0, dict(zip(columns, key, strict=True))) for key in empty],
-        empty_groups=math.prod(len(values) for values, _ in columns.values()) - len(cells),
-        ungrouped_rows=len(correct) - sum(cell.count for cell in cells),
+        groups=groups + [Score.of(0, 0, dict(zip(columns, key, strict=True))) for key in empty],
+        empty_groups=math.prod(len(values) for values, _ in columns.values()) - len(groups),
+        ungrouped_rows=len(correct) - sum(each.count for each in groups),
     )
 
 
-def _cells(correct: np.ndarray, columns: Mapping[str, Encoded]) -> list[Score]:
+def _scored(correct: np.ndarray, columns: Mapping[str, Encoded]) -> list[Score]:
     """The groups that have rows."""
     rows = np.flatnonzero(np.all([codes >= 0 for _, codes in columns.values()], axis=0))
-    cells = joint_groups(codes[rows] for _, codes in columns.values())
-    members = np.zeros(cells.max(initial=-1) + 1, int)
-    members[cells] = rows  # any one row of a cell gives its name
+    numbers = joint_groups(codes[rows] for _, codes in columns.values())
+    members = np.zeros(numbers.max(initial=-1) + 1, int)
+    members[numbers] = rows  # any one row of a group gives its name
     names = zip(
         *(values[codes[members]].tolist() for values, codes in columns.values()), strict=True
     )
-    hits, counts = np.bincount(cells, correct[rows]).tolist(), np.bincount(cells).tolist()
+    hits, counts = np.bincount(numbers, correct[rows]).tolist(), np.bincount(numbers).tolist()
     return [
         Score.of(hit, count, dict(zip(columns, name, strict=True)))
         for hit, count, name in zip(hits, counts, names, strict=True)
     ]
 
 
-def _worst(cells: list[Score]) -> Score:
-    return min(cells, key=lambda cell: cell.accuracy or 0.0, default=Score.of(0, 0))
+def _worst(groups: list[Score]) -> Score:
+    return min(groups, key=lambda each: each.accuracy or 0.0, default=Score.of(0, 0))
 
 
-def _mean(cells: list[Score]) -> Score:
-    if not cells:
+def _mean(groups: list[Score]) -> Score:
+    if not groups:
         return Score.of(0, 0)
-    shares, counts = np.array([(cell.accuracy, cell.count) for cell in cells]).T
+    shares, counts = np.array([(each.accuracy, each.count) for each in groups]).T
     # Two added hits and misses (Agresti-Coull) keep a perfect small group from claiming no error.
     padded = (shares * counts + 2) / (counts + 4)
-    half = Z_95 * math.sqrt((padded * (1 - padded) / (counts + 4)).sum()) / len(cells)
+    half = Z_95 * math.sqrt((padded * (1 - padded) / (counts + 4)).sum()) / len(groups)
     mean = float(shares.mean())
     return Score(mean, max(0.0, mean - half), min(1.0, mean + half), int(counts.sum()))

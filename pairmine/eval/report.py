@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from pairmine.errors import printable
 from pairmine.eval.groups import Score, Scores
 
 MOST_GROUPS_SHOWN = 40
@@ -69,10 +70,8 @@ def _rank(score: Score) -> float:
 
 
 def _row(name: str, scores: list[Score]) -> list[str]:
-    # Labels are the user's text, and must not act as terminal codes or break the table.
-    name = name if name.isprintable() else repr(name)
     counts = "/".join(dict.fromkeys(f"{score.count:,}" for score in scores))
-    return [name, counts, *map(_cell, scores)]
+    return [printable(name), counts, *map(_cell, scores)]
 
 
 def _cell(score: Score) -> str:

@@ -31,7 +31,7 @@ class Cosines:
 
 @dataclass(frozen=True)
 class Spread:
-    stages: list[Cosines]  # before W, and after it unless it is the identity
+    views: list[Cosines]  # before W, and after it unless it is the identity
     rows: int
     classes: int
 
@@ -43,7 +43,7 @@ class Plane:
     classes: tuple[int, int]
     places: np.ndarray
     in_second: np.ndarray
-    stages: list[np.ndarray]  # as in `Spread`; each is rows x 2
+    views: list[np.ndarray]  # as in `Spread`; each is rows x 2
 
 
 def cosine_spread(store: Store, push: Edges, projection: Projection) -> Spread:
@@ -53,36 +53,36 @@ def cosine_spread(store: Store, push: Edges, projection: Projection) -> Spread:
     push = push[rng.choice(len(push), min(len(push), COSINE_PUSH_PAIRS), replace=False)]
     i, j = np.triu_indices(len(places), 1)
     same = store.labels[places[i]] == store.labels[places[j]]
-    stages = []
+    views = []
     for z, left, right in zip(
-        *(_stages(store, rows, projection) for rows in (places, push.i, push.j)), strict=True
+        *(_views(store, rows, projection) for rows in (places, push.i, push.j)), strict=True
     ):
         cosines = (z @ z.T).numpy()[i, j]
-        stages.append(Cosines(cosines[same], cosines[~same], (left * right).sum(dim=1).numpy()))
-    return Spread(stages, len(places), len(classes))
+        views.append(Cosines(cosines[same], cosines[~same], (left * right).sum(dim=1).numpy()))
+    return Spread(views, len(places), len(classes))
 
 
 def class_plane(store: Store, classes: tuple[int, int], projection: Projection) -> Plane:
-    """Both stages share one pair of orthonormal axes, so their distances can be compared.
+    """Both views share one pair of orthonormal axes, so their distances can be compared.
 
     The shortcut direction is the one that W suppresses most. Without a W, the one in
     which rows of one class differ most stands in for it.
     """
     places = _evenly(store.labels, np.array(classes), PLANE_ROWS)
     in_second = store.labels[places] == classes[1]
-    stages = [z - z.mean(dim=0) for z in _stages(store, places, projection)]
-    first, second = stages[-1][~in_second].mean(dim=0), stages[-1][in_second].mean(dim=0)
+    views = [z - z.mean(dim=0) for z in _views(store, places, projection)]
+    first, second = views[-1][~in_second].mean(dim=0), views[-1][in_second].mean(dim=0)
     if projection.W is None:
-        within = stages[0] - torch.stack([first, second])[in_second.astype(int)]
+        within = views[0] - torch.stack([first, second])[in_second.astype(int)]
         shortcut = _principal_axes(within)[0]
     else:
-        shortcut = _most_suppressed(*stages)
+        shortcut = _most_suppressed(*views)
     gap = second - first
     basis = torch.stack([normalize(gap - (gap @ shortcut) * shortcut, dim=0), shortcut], dim=1)
-    return Plane(classes, places, in_second, [(z @ basis).numpy() for z in stages])
+    return Plane(classes, places, in_second, [(z @ basis).numpy() for z in views])
 
 
-def _stages(store: Store, places: np.ndarray, projection: Projection) -> list[torch.Tensor]:
+def _views(store: Store, places: np.ndarray, projection: Projection) -> list[torch.Tensor]:
     unit = store.vectors.unit(places)
     return [unit] if projection.W is None else [unit, projection(unit)]
 

@@ -136,7 +136,7 @@ class Page:
             "twins": (twins, len(self._twins)),
             "cards": cards,
             "spread": spread,
-            "spread_png": plots.draw_cosines(spread.stages, self._marks()),
+            "spread_png": plots.draw_cosines(spread.views, self._marks()),
             "plane": plane,
             "plane_png": plots.draw_plane(plane, np.isin(plane.places, self._conflicting.places)),
             "page_notes": notes,

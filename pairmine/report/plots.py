@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = {"blue": "#0072b2", "orange": "#e69f00", "red": "#c4431a", "ink": "#1c2430"}
-STAGES = ("Before W", "After W")
+VIEWS = ("Before W", "After W")
 BINS = 70
 STYLE = {
     "font.size": 9,
@@ -33,23 +33,23 @@ STYLE = {
 class Mark(NamedTuple):
     name: str
     cosine: float
-    stage: int  # thresholds apply before W and margins after it
+    view: int  # thresholds apply before W and margins after it
     colour: str
 
 
-def draw_cosines(stages: list[Cosines], marks: list[Mark]) -> bytes:
-    everything = [values for stage in stages for values in vars(stage).values()]
+def draw_cosines(views: list[Cosines], marks: list[Mark]) -> bytes:
+    everything = [values for view in views for values in vars(view).values()]
     edges = np.histogram_bin_edges(np.concatenate(everything, dtype=float), BINS)
     png = BytesIO()
-    with _panels(png, len(stages), height=2.9) as panels:
-        for number, (axes, stage) in enumerate(zip(panels, stages, strict=True)):
-            curves = ((stage.cross, "orange"), (stage.same, "blue"), (stage.push, "red"))
+    with _panels(png, len(views), height=2.9) as panels:
+        for number, (axes, view) in enumerate(zip(panels, views, strict=True)):
+            curves = ((view.cross, "orange"), (view.same, "blue"), (view.push, "red"))
             for values, colour in curves:
                 counts = np.histogram(values, edges)[0]
                 heights = counts / max(counts.max(), 1)
                 axes.stairs(heights, edges, fill=True, color=COLOURS[colour], alpha=0.25)
                 axes.stairs(heights, edges, color=COLOURS[colour])
-            for level, mark in enumerate(mark for mark in marks if mark.stage == number):
+            for level, mark in enumerate(mark for mark in marks if mark.view == number):
                 _draw_mark(axes, mark, 1.07 + 0.11 * level, edges[BINS // 2])
             axes.set(xlabel="cosine", yticks=[], ylim=(0, 1.3))
             axes.spines["left"].set_visible(False)
@@ -59,8 +59,8 @@ def draw_cosines(stages: list[Cosines], marks: list[Mark]) -> bytes:
 def draw_plane(plane: Plane, ringed: np.ndarray) -> bytes:
     colours = np.where(plane.in_second, COLOURS["orange"], COLOURS["blue"])
     png = BytesIO()
-    with _panels(png, len(plane.stages), height=3.7) as panels:
-        for axes, points in zip(panels, plane.stages, strict=True):
+    with _panels(png, len(plane.views), height=3.7) as panels:
+        for axes, points in zip(panels, plane.views, strict=True):
             x, y = points.T
             axes.scatter(x[~ringed], y[~ringed], 9, colours[~ringed], alpha=0.5, linewidths=0)
             axes.scatter(x[ringed], y[ringed], 18, colours[ringed], ec=COLOURS["ink"], lw=0.7)
@@ -86,7 +86,7 @@ def _draw_mark(axes: "Axes", mark: Mark, height: float, middle: float) -> None:
 
 @contextmanager
 def _panels(png: BytesIO, count: int, height: float) -> Iterator[list["Axes"]]:
-    """A panel for each stage. The user's own matplotlib settings and figures are left alone."""
+    """A panel for each view. The user's own matplotlib settings and figures are left alone."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
@@ -94,7 +94,7 @@ def _panels(png: BytesIO, count: int, height: float) -> Iterator[list["Axes"]]:
         figure = Figure((10, height), dpi=160, layout="constrained")
         panels = list(figure.subplots(1, count, sharex=True, sharey=True, squeeze=False)[0])
         if count > 1:
-            for axes, title in zip(panels, STAGES, strict=True):
+            for axes, title in zip(panels, VIEWS, strict=True):
                 axes.set_title(title)
         yield panels
         figure.savefig(png, format="png", metadata={"Software": None})

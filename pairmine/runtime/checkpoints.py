@@ -1,4 +1,4 @@
-"""A folder of results that outlive the process: safetensors files that carry their checksums."""
+"""Checkpoints: results that outlive the process, as safetensors files with their checksums."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -34,7 +34,7 @@ class Workers:
 
 @dataclass
 class Runner:
-    """With `checkpoints`, each tile's result is recorded there, and is not computed again."""
+    """With `checkpoints`, each tile's result is kept there, and is not computed again."""
 
     workers: Workers = field(default_factory=Workers)
     checkpoints: Checkpoints | None = None
@@ -46,8 +46,8 @@ class Runner:
     def map(self, stage: Any, tile: Callable[[T], Arrays], tasks: Iterable[T]) -> Iterator[Arrays]:
         """Each task's result, in order.
 
-        A record is found by its task and by `stage`, which must therefore hold all else that the
-        result depends on. That is what keeps work on another plan from being mixed in.
+        A checkpoint is found by its task and by `stage`, which must therefore hold all else that
+        the result depends on. That is what keeps work on another plan from being mixed in.
         """
         return self._run(stage, tile, tasks, leave=False)
 

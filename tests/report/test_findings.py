@@ -35,7 +35,7 @@ def test_one_row_with_many_partners_does_not_crowd_out_the_rest():
 def test_the_plane_separates_class_from_shortcut(planted, fitted):
     train, _, projection = fitted
     plane = class_plane(train, (0, 1), projection)
-    before, after = plane.stages
+    before, after = plane.views
     assert abs(np.corrcoef(before[:, 1], planted.place[train.rows[plane.places]])[0, 1]) > 0.98
     assert np.corrcoef(after[:, 0], plane.in_second)[0, 1] > 0.9
     assert after[:, 1].std() < before[:, 1].std() / 3
@@ -45,11 +45,11 @@ def test_cosines_match_a_direct_computation(planted, fitted):
     train, push, projection = fitted
     spread, same = cosine_spread(train, push, projection), train.labels[:, None] == train.labels
     spaces = train.vectors.unit().numpy(), planted.run.model.transform(train)
-    for stage, z in zip(spread.stages, spaces, strict=True):
+    for view, z in zip(spread.views, spaces, strict=True):
         cosines = z @ z.T
-        assert stage.same.mean() == pytest.approx(cosines[np.triu(same, 1)].mean(), abs=1e-5)
-        assert stage.cross.mean() == pytest.approx(cosines[~same].mean(), abs=1e-5)
-        assert stage.push.mean() == pytest.approx(cosines[push.i, push.j].mean(), abs=1e-5)
+        assert view.same.mean() == pytest.approx(cosines[np.triu(same, 1)].mean(), abs=1e-5)
+        assert view.cross.mean() == pytest.approx(cosines[~same].mean(), abs=1e-5)
+        assert view.push.mean() == pytest.approx(cosines[push.i, push.j].mean(), abs=1e-5)
 
 
 @pytest.mark.parametrize("method", ["auto", "linear"])

@@ -53,7 +53,7 @@ class Comparison:
 
 
 def headline(scores: Scores) -> dict[str, Score]:
-    """The columns of a results table. The last is the worst joint cell."""
+    """The columns of a results table. The last is the worst joint group."""
     by_attribute = scores.worst_by_attribute
     kind = "joint" if len(by_attribute) > 1 else "group" if by_attribute else "class"
     each = {f"worst {name}": score for name, score in by_attribute.items() if kind == "joint"}

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pairmine.errors import printable
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -44,5 +46,4 @@ class Table:
 
 def _text(value: Any) -> str:
     text = "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
-    # Column names are the user's text, and must not act as terminal codes or break the table.
-    return (text if text.isprintable() else repr(text)).replace("|", "\\|")
+    return printable(text).replace("|", "\\|")

@@ -51,7 +51,7 @@ def drive(job: Callable[[Workers], R], address: str, device: str, output: Addres
 
 
 def _start_planner() -> Any:
-    """On the machine with the most memory. If it dies, a new one resumes from the records."""
+    """On the machine with the most memory. If it dies, a new one resumes from the checkpoints."""
     node = max(machines(), key=lambda node: node["Resources"].get("memory", 0))
     total = ray.cluster_resources()
     # Among a few workers, one more process to start would be a large share of a short job.
