@@ -132,6 +132,24 @@ def test_rows_are_read_once_if_they_fit_and_streamed_if_not(used, fits, monkeypa
     assert sum(read) < 1.01 * len(X) if fits else sum(read) > 3 * len(X)
 
 
+def test_resident_tables_never_take_more_than_their_share(gpu, monkeypatch):
+    device = next(iter(cuda.free_bytes()))
+    monkeypatch.setattr(cuda, "free_bytes", lambda: {device: 4000})
+    backend, tables = CudaBackend(1), [np.zeros(800, np.int8) for _ in range(6)]
+    with backend.working():
+        first = backend.put(np.zeros(1, np.int32))
+        for table in tables:
+            backend.gather(table, first)
+            table += 1  # only a table that is streamed shows the change
+        resident = [backend.gather(table, first).item() == 0 for table in tables]
+    assert resident == [True] * 3 + [False] * 3
+
+
+def test_a_gpu_is_used_unasked_only_for_a_large_job(gpu, monkeypatch):
+    monkeypatch.setattr(cuda, "resolve_device", lambda _: torch.device("cuda"))
+    assert [cuda.backend_for("auto", Workers(), work).gpus > 0 for work in (1e9, 1e13)] == [0, 1]
+
+
 def test_ranks_equal_the_cpus(gpu):
     rng = np.random.default_rng(0)
     groups, cosines = rng.integers(30, size=500), (rng.integers(-5, 6, 500) / 5).astype("f4")
@@ -201,7 +219,7 @@ def test_several_gpus_share_the_tiles(used):
     assert len(used) >= 2
 
 
-def test_a_planner_without_a_gpu_gives_its_workers_the_gpus_back_end(used):
+def test_a_planner_without_a_gpu_gives_its_workers_the_gpus_back_end(used, monkeypatch):
     cloudpickle = pytest.importorskip("ray.cloudpickle")
 
     class Sent(Workers):
@@ -210,6 +228,7 @@ def test_a_planner_without_a_gpu_gives_its_workers_the_gpus_back_end(used):
         def map(self, function, tasks):
             return map(cloudpickle.loads(cloudpickle.dumps(function)), tasks)
 
+    monkeypatch.setattr(cuda, "spans", lambda *_: pytest.fail("a worker uploaded every row"))
     X, y = clustered(1500)
     pairs = mine(as_store(X, y), Options(engine="exact"), Sent())
     assert used

@@ -3,10 +3,11 @@ import pytest
 import torch
 from planted import clustered, cosine_matrix, double_loop, pair_set
 
-from pairmine import mine_pairs
+from pairmine import PairmineError, mine_pairs
 from pairmine.mining.options import Options
 from pairmine.mining.plan import Plan
-from pairmine.mining.search import backend, exact
+from pairmine.mining.search import backend, exact, tiles
+from pairmine.mining.search.codes import ERROR, Codec
 from pairmine.runtime.runner import Runner
 from pairmine.store import as_store
 
@@ -130,3 +131,64 @@ def test_same_class_blocks_are_skipped(monkeypatch):
     monkeypatch.setattr(backend.Backend, "select", spy)
     exact.above(planned(X, y).job, np.arange(4000), 0.99)
     assert sum(compared) == (y == 0).sum() * (y == 1).sum()
+
+
+@pytest.mark.parametrize("kind", ["clustered", "outliers", "low rank"])
+def test_a_codes_stated_error_covers_float32_rounding(kind):
+    X, y = awkward(kind, np.random.default_rng(0))
+    job, codec = (plan := planned(X, y)).job, plan.pca.codec(32)
+    part = codec.encode(job.backend, job.vectors, np.arange(len(X)))
+    precise = Codec(*(each.double() for each in codec.identity))
+    points = precise.project(torch.nn.functional.normalize(torch.from_numpy(X).double()))[0]
+    moved = np.linalg.norm((points * precise.scale).numpy() - part["codes"], axis=1)
+    assert (moved <= part["facts"][:, ERROR]).all()
+
+
+@pytest.fixture
+def rescored(monkeypatch):
+    counts, real = [], backend.Backend.cosines
+
+    def spy(self, vectors, i, j):
+        counts.append(len(i))
+        return real(self, vectors, i, j)
+
+    monkeypatch.setattr(backend.Backend, "cosines", spy)
+    return counts
+
+
+@pytest.mark.parametrize("width", [None, 65])
+@pytest.mark.parametrize("selection", [{"push_pairs": 6000}, {"neighbors": 2}])
+def test_few_unwanted_pairs_are_rescored(rescored, selection, width, monkeypatch):
+    monkeypatch.setattr(tiles, "RESCORE_AFTER", 1)
+    plan = planned(*clustered(6000), **selection)
+    edges = exact.mine(plan.job, width and plan.pca.codec(width))
+    assert sum(rescored) < (10 if width else 6) * len(edges)
+
+
+def test_a_count_that_duplicates_fill_ends_the_search(rescored):
+    assert len(exact.mine(planned(np.ones((4000, 8)), np.arange(4000) % 2, push_pairs=9).job)) == 9
+    assert sum(rescored) < 2000**2 / 4
+
+
+def test_a_large_job_is_screened_by_codes_and_a_small_one_is_not():
+    widths = [planned(*clustered(rows, 256)).exact_plan[0] for rows in (500, 30_000)]
+    assert widths[0] is None and widths[1] < 256
+
+
+@pytest.mark.parametrize("far", range(100, 1400, 256))
+def test_a_block_with_too_few_strangers_sets_no_floor(far):
+    # The two small classes share a block, in which a row's third best is of its own class.
+    y = np.repeat([0, 1, 2], [50, 2, far])
+    X = np.eye(8)[y // 2] + np.random.default_rng(0).normal(size=(len(y), 8)) / 50
+    assert (np.bincount(exact.mine(planned(X, y, neighbors=3).job).i) == 3).all()
+
+
+def test_a_pair_at_the_threshold_is_not_above_it():
+    X = np.array([[1, 1, 1, 1], [1, 1, 1, -1]])
+    assert [len(mine_pairs(X, [0, 1], push_above=t).push) for t in (0.5, 0.5 - 1e-12)] == [0, 1]
+
+
+def test_too_many_pairs_are_refused_even_if_the_estimate_missed_them(monkeypatch):
+    monkeypatch.setattr(exact, "count_above", lambda *_: 0)
+    with pytest.raises(PairmineError, match="--memory"):
+        mine_pairs(*clustered(1000), push_above=-1, memory="1M", engine="exact")

@@ -7,10 +7,11 @@ from planted import clustered, cosine_matrix, pair_set, true_pairs
 import pairmine
 from pairmine import mine_pairs
 from pairmine.mining.edges import Edges
+from pairmine.mining.index import probing, search
 from pairmine.mining.index.lists import Index
 from pairmine.mining.index.probing import NEAREST_FIRST, Prober, Rule
 from pairmine.mining.index.search import IndexSearch
-from pairmine.mining.sampling import measure_recall
+from pairmine.mining.sampling import Recall, measure_recall
 from pairmine.runtime.files.arrays import FileArray
 
 
@@ -156,3 +157,38 @@ def test_a_store_that_cannot_take_an_index_is_mined_all_the_same(store):
     (store.path / "index").touch()
     pairs = mine_pairs(store, engine="faiss")
     assert "could not be kept" in str(pairs) and pairs.info["engine"] == "faiss"
+
+
+def test_an_index_whose_centroids_were_changed_is_rebuilt(store):
+    mine_pairs(store, engine="faiss")
+    file = next(store.path.glob("index/*/quantizer.faiss"))
+    file.write_bytes(file.read_bytes()[:-4] + bytes(4))
+    assert "Rebuilt" in str(mine_pairs(store, engine="faiss"))
+
+
+def test_a_narrow_miss_in_the_audit_leads_to_a_wider_search(monkeypatch):
+    X, y = clustered(3000, clusters=1)
+    usual = mine_pairs(X, y, engine="faiss", recall=0.8)
+    audits = iter([Recall(0.85, 0.8, 0.9, 500), Recall(0.87, 0.8, 0.9, 500)])
+    monkeypatch.setattr(search, "measure_recall", lambda *_: next(audits))
+    wider = mine_pairs(X, y, engine="faiss", recall=0.8)
+    assert "Searched again" in str(wider) and wider.info["engine"] == "faiss"
+    assert wider.info["share_scanned"] > 1.2 * usual.info["share_scanned"]
+
+
+def test_learned_probes_scan_less_than_the_nearest_first(monkeypatch):
+    X, y = clustered(8000, clusters=1)
+    learned = mine_pairs(X, y, engine="faiss").info["share_scanned"]
+    monkeypatch.setattr(probing, "FEWEST_TO_FIT", np.inf)
+    assert learned < 0.8 * mine_pairs(X, y, engine="faiss").info["share_scanned"]
+
+
+def test_a_tie_at_the_cutoff_is_no_miss():
+    truth = Edges(*np.int32([[0, 0, 0], [1, 2, 3]]), np.float32([0.9, 0.5, 0.5]))
+    assert measure_recall(truth[:2], truth, 0.5).estimate == 1
+    assert measure_recall(truth[1:], truth, 0.5).estimate == pytest.approx(2 / 3)
+
+
+def test_auto_takes_the_index_for_a_large_job_only():
+    engines = [mine_pairs(*clustered(rows, 32)).info["engine"] for rows in (2000, 80_000)]
+    assert engines == ["exact", "faiss"]

@@ -101,3 +101,20 @@ def test_pandas_and_sparse_forms():
     expected = np.where((cosine_matrix(X) > 0.9) & (y[:, None] != y), cosine_matrix(X), 0)
     np.testing.assert_allclose(pairs.to_sparse().toarray(), expected, atol=1e-6)
     assert pairs.to_pandas("pull")["j"].tolist() == pairs.pull["j"].to_pylist()
+
+
+def test_the_defaults():
+    info, alike = mine_pairs(X, y).info, (y[:, None] == y) & ~np.eye(400, dtype=bool)
+    assert info["push_pairs"] == 400
+    assert (cosine_matrix(X)[alike] < info["pull_below"]).mean() == pytest.approx(0.25, abs=0.04)
+    assert len(mine_pairs(X[:20], np.arange(20) % 2).push) == 10 * 10 // 10
+
+
+def test_rows_that_find_no_pull_partner_in_a_sample_are_reported():
+    rows, labels = np.ones((4200, 2)), np.arange(4200) < 4199
+    assert "4,199 rows drew no pull partner" in str(mine_pairs(rows, labels, pull_below=0.5))
+
+
+def test_a_shuffled_view_gives_sorted_pairs_in_the_inputs_numbers():
+    view = as_store(X, y).select(np.random.default_rng(0).permutation(400))
+    assert mine_pairs(view).push.equals(mine_pairs(X, y).push)
