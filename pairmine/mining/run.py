@@ -1,6 +1,7 @@
 """One mining run: push pairs by the engine that the plan chooses, then pull pairs."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,8 @@ from pairmine.runtime.runner import Workers
 from pairmine.store import Store
 
 
-@dataclass(frozen=True)
-class Found:
-    """`edges` is sorted. For neighbours it runs from each row (i) to its neighbours (j)."""
-
-    edges: Edges
+class Found(NamedTuple):
+    edges: Edges  # sorted; for neighbours, from each row (i) to its neighbours (j)
     engine: str = "exact"
     recall: Recall = EXACT
     scanned: float = 1.0  # the share of an exact search's comparisons that were made

@@ -1,4 +1,4 @@
-"""Samples of rows, and what their pairs say about all pairs: a threshold, or a recall."""
+"""Counting and sampling pairs, and the recall that a sample shows."""
 
 import math
 from dataclasses import dataclass
@@ -53,19 +53,6 @@ def cross_pairs(labels: np.ndarray) -> int:
 def default_push_pairs(labels: np.ndarray) -> int:
     """As many pairs as rows, but at most a tenth of all there are."""
     return max(1, min(len(labels), cross_pairs(labels) // 10))
-
-
-def threshold_from(sample: Edges, expected: float) -> float:
-    """A cosine that very likely has the wanted pairs above it, if `sample` should hold `expected`.
-
-    `sample` is the closest `sample_size(expected)` pairs among randomly drawn rows.
-    """
-    noise = np.sqrt(design_effect(sample.closest(max(1, round(expected)))) * (expected + 1))
-    return float(sample.closest(int(expected + 2.5 * noise) + 3).cosine.min()) - TIE
-
-
-def sample_size(expected: float) -> int:
-    return int(1.6 * expected + 10 * np.sqrt(expected)) + 10
 
 
 def measure_recall(found: Edges, truth: Edges, cutoffs: np.ndarray | float) -> Recall:

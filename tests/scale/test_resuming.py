@@ -10,7 +10,7 @@ from planted import clustered, pair_set, true_pairs
 import pairmine
 from pairmine import mine_pairs
 from pairmine.mining.index import lists, search
-from pairmine.mining.search import codes
+from pairmine.mining.search import tiles
 from pairmine.mining.search.tiles import Tile
 from pairmine.runtime.checkpoints import Checkpoints
 from pairmine.runtime.files.arrays import FileArray
@@ -104,7 +104,7 @@ def test_the_pairs_do_not_depend_on_the_number_of_cores():
 
 def test_the_index_stays_in_files_and_a_tile_reads_a_minority_of_it(monkeypatch):
     X, y = clustered(40_000, width=16, clusters=400)
-    for module in (codes, lists):
+    for module in (tiles, lists):
         monkeypatch.setattr(module, "tile_rows", lambda rows: 1000)
     whole = mine_pairs(X, y, engine="faiss")
     monkeypatch.setattr(lists, "FEWEST_IN_A_PART", 1)

@@ -1,7 +1,6 @@
 """The index: the rows' codes in inverted lists, by FAISS's k-means, kept beside the shards."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -9,16 +8,8 @@ import torch
 
 from pairmine.mining.sampling import random_for
 from pairmine.mining.search.backend import CODE_LIMIT, Backend
-from pairmine.mining.search.codes import (
-    FEWEST_IN_A_PART,
-    Codec,
-    CodeScreen,
-    Part,
-    Pca,
-    in_parts,
-    tile_rows,
-)
-from pairmine.mining.search.tiles import Job
+from pairmine.mining.search.codes import FEWEST_IN_A_PART, Codec, CodeScreen, Part, Pca
+from pairmine.mining.search.tiles import Job, in_parts, tile_rows
 from pairmine.runtime.checkpoints import SUFFIX, Arrays, Checkpoints, name_for
 from pairmine.runtime.commit import INDEX_FOLDER, MANIFEST
 from pairmine.runtime.files.arrays import FileArray
@@ -39,14 +30,15 @@ TRAINING_ROWS_PER_LIST = 24
 TRAINING_ROUNDS = 5
 
 
-@dataclass(frozen=True)
 class Index:
     """It knows nothing of labels or thresholds, so it serves every run on the same rows."""
 
-    screen: CodeScreen
-    centroids: np.ndarray
-    lists: np.ndarray  # each row's list
-    identity: str  # differs between any two indexes of the same rows
+    def __init__(self, parts: list[Part], centroids: np.ndarray, scale: float, identity: str):
+        """`identity` differs between any two indexes of the same rows."""
+        order, lists = (np.concatenate([p[key][:] for p in parts]) for key in ("rows", LIST))
+        self.screen = CodeScreen.of(parts, order, scale)
+        self.lists = lists[self.screen.codes.rows]  # each row's list
+        self.centroids, self.identity = centroids, identity
 
     @staticmethod
     def build(pca: Pca, job: Job, folder: Location | None = None) -> "Index":
@@ -62,7 +54,7 @@ class Index:
         parts = _sorted_codes(job, codec, centroids, identity, folder)
         if folder is not None:
             _finish(folder, parts, centroids, {"scale": scale, "identity": identity})
-        return Index._of(parts, centroids, scale, identity)
+        return Index(parts, centroids, scale, identity)
 
     @staticmethod
     def load(folder: Location, workers: Workers) -> "Index":
@@ -76,14 +68,7 @@ class Index:
         if not all(parts) or checksum(quantizer) != manifest["quantizer_checksum"]:
             raise ValueError("a checksum has changed")
         centroids = faiss.deserialize_index(np.frombuffer(quantizer, np.uint8)).reconstruct_n()
-        whole = cast(list[Part], parts)
-        return Index._of(whole, centroids, manifest["scale"], manifest["identity"])
-
-    @staticmethod
-    def _of(parts: list[Part], centroids: np.ndarray, scale: float, identity: str) -> "Index":
-        order, lists = (np.concatenate([p[key][:] for p in parts]) for key in ("rows", LIST))
-        screen = CodeScreen.of(parts, order, scale)
-        return Index(screen, centroids, lists[screen.codes.rows], identity)
+        return Index(cast(list[Part], parts), centroids, manifest["scale"], manifest["identity"])
 
 
 def list_count(rows: int) -> int:
@@ -135,7 +120,7 @@ def _sorted_codes(
         lists = _nearest_centroids(job.backend, part["codes"], centroids)
         return _by_list(part | {LIST: lists, "rows": rows})
 
-    runs = in_parts(job.runner, ("runs", stage), len(vectors), encode)
+    runs = in_parts(job, ("runs", stage), encode)
     lists = [run[LIST][:] for run in runs]
     ends = np.bincount(np.concatenate(lists)).cumsum()
     shares = spans(len(vectors), max(FEWEST_IN_A_PART, 4 * tile_rows(len(vectors))))

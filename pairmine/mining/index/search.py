@@ -10,17 +10,9 @@ import numpy as np
 from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.index.lists import Index
 from pairmine.mining.index.probing import Prober
-from pairmine.mining.sampling import (
-    Recall,
-    cross_pairs,
-    measure_recall,
-    random_for,
-    sample_size,
-    threshold_from,
-)
+from pairmine.mining.sampling import Recall, cross_pairs, measure_recall, random_for
 from pairmine.mining.search import exact, tiles
-from pairmine.mining.search.codes import tile_rows
-from pairmine.mining.search.tiles import Comparison, Job
+from pairmine.mining.search.tiles import Comparison, Job, tile_rows
 from pairmine.runtime.machine import spans
 
 # Sample sizes, as the number of misses that they would hold at exactly the requested recall.
@@ -102,12 +94,10 @@ class IndexSearch:
             return order[span], prober.comparisons(span, rule)
 
         def above(threshold: float) -> Edges:
-            if threshold == exact.EVERYTHING:
-                return exact.above(self.job, self._rows, threshold, count)
             return tiles.pairs_above(job, stage, plan, self._tiles(), threshold, count)
 
         if count:
-            return exact.lowering_threshold(self.job, self._rows, count, above, self.threshold)
+            return exact.closest(self.job, self._rows, count, above, self.threshold)
         assert self.threshold is not None
         return above(self.threshold)
 
@@ -128,10 +118,10 @@ class IndexSearch:
         least = int(min(wanted, cross_pairs(self.job.labels[rows]) / 30)) + 1
         if count:
             expected = count * share
-            truth = exact.closest(self.job, rows, max(least, sample_size(expected)))
+            truth = exact.closest(self.job, rows, max(least, exact.sample_size(expected)))
             if not len(truth):
                 return truth
-            self.threshold = threshold_from(truth, expected)
+            self.threshold = exact.threshold_from(truth, expected)
             self._selected = expected if expected < 0.8 * least else None
             return truth.closest(max(least, int((truth.cosine > self.threshold).sum())))
         assert self.threshold is not None

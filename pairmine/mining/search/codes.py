@@ -9,7 +9,7 @@ so for any pair within distance r,
 The left side comes from one int8 matrix product of a fraction of the full width.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -24,8 +24,6 @@ from pairmine.mining.search.backend import CODE_LIMIT, Backend
 from pairmine.runtime.checkpoints import Arrays
 from pairmine.runtime.files.arrays import Array
 from pairmine.runtime.machine import spans
-from pairmine.runtime.progress import track
-from pairmine.runtime.runner import Runner
 from pairmine.store import Vectors
 from pairmine.store.vectors import ChunkedMatrix
 
@@ -228,19 +226,3 @@ class Pca:
         # A ridge moves no axis. Without it, eigh fails on rows that are copies of a very few.
         scatter.diagonal().add_(1e-6 * scatter.trace())
         return torch.linalg.eigh(scatter).eigenvectors.flip(1)
-
-
-def tile_rows(rows: int) -> int:
-    """The rows of one tile in a pass over all. Tiles grow both in size and in number."""
-    return max(4096, int(32 * np.sqrt(rows)))
-
-
-def in_parts(
-    runner: Runner, stage: Any, rows: int, encode: Callable[[slice], Arrays]
-) -> list[Part]:
-    parts = []
-    with track("Compressing rows", rows) as advance:
-        for part in runner.map_lazily(stage, encode, spans(rows, tile_rows(rows))):
-            parts.append(part)
-            advance(len(part["codes"]))
-    return parts

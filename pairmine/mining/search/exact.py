@@ -7,10 +7,10 @@ import numpy as np
 
 from pairmine.mining.budget import Budget
 from pairmine.mining.edges import TIE, Edges
-from pairmine.mining.sampling import cross_pairs, random_for, sample_size, threshold_from
+from pairmine.mining.sampling import cross_pairs, design_effect, random_for
 from pairmine.mining.search import tiles
 from pairmine.mining.search.backend import Backend
-from pairmine.mining.search.codes import FEWEST_IN_A_PART, Codec, CodeScreen, in_parts
+from pairmine.mining.search.codes import FEWEST_IN_A_PART, Codec, CodeScreen
 from pairmine.mining.search.tiles import MIXED, Blocks, Comparison, Job
 from pairmine.runtime.machine import spans
 from pairmine.store.sorting import run_starts, stable_order
@@ -58,11 +58,6 @@ def above(job: Job, rows: np.ndarray, threshold: float, count: int | None = None
     return tiles.pairs_above(job, stage, plan, grid, threshold, count)
 
 
-def closest(job: Job, rows: np.ndarray, count: int) -> Edges:
-    """The closest `count` pairs among `rows`."""
-    return lowering_threshold(job, rows, count, lambda floor: above(job, rows, floor, count))
-
-
 def neighbours(job: Job, queries: np.ndarray, k: int) -> Edges:
     """The `k` nearest other-class rows (j) of each query (i)."""
     blocks = _blocks(job, np.arange(len(job.labels)))
@@ -80,21 +75,39 @@ def neighbours(job: Job, queries: np.ndarray, k: int) -> Edges:
     return tiles.nearest(job, stage, ordered, comparisons, k, 4 * job.backend.block_rows)
 
 
-def lowering_threshold(
+def closest(
     job: Job,
     rows: np.ndarray,
     count: int,
-    search: Callable[[float], Edges],
+    search: Callable | None = None,
     guess: float | None = None,
 ) -> Edges:
-    """Search above a threshold that should give `count` pairs, lowering it while it gives fewer."""
+    """The closest `count` pairs among `rows`, by lowering a threshold until it gives that many.
+
+    Another engine's `search` for the pairs above a threshold may stand in for the exact one.
+    """
     aim = count
     while True:
         threshold = _threshold_for(job, rows, aim) if guess is None else guess
-        edges = search(threshold)
-        if len(edges) >= count or threshold == EVERYTHING:
+        if threshold == EVERYTHING:
+            return above(job, rows, threshold, count)
+        edges = search(threshold) if search else above(job, rows, threshold, count)
+        if len(edges) >= count:
             return edges
         aim, guess = aim * max(2, min(16, 2 * count // (len(edges) + 1))), None
+
+
+def threshold_from(sample: Edges, expected: float) -> float:
+    """A cosine that very likely has the wanted pairs above it, if `sample` should hold `expected`.
+
+    `sample` is the closest `sample_size(expected)` pairs among randomly drawn rows.
+    """
+    noise = np.sqrt(design_effect(sample.closest(max(1, round(expected)))) * (expected + 1))
+    return float(sample.closest(int(expected + 2.5 * noise) + 3).cosine.min()) - TIE
+
+
+def sample_size(expected: float) -> int:
+    return int(1.6 * expected + 10 * np.sqrt(expected)) + 10
 
 
 def _subsample(job: Job, rows: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, float]:
@@ -136,9 +149,7 @@ def _threshold_for(job: Job, rows: np.ndarray, count: int) -> float:
 def _codes_by_class(job: Job, codec: Codec) -> CodeScreen:
     """In the order in which the search meets the rows."""
     order, stage = stable_order(job.labels), ("codes by class", codec.identity)
-    parts = in_parts(
-        job.runner, stage, len(order), lambda s: codec.encode(job.backend, job.vectors, order[s])
-    )
+    parts = tiles.in_parts(job, stage, lambda s: codec.encode(job.backend, job.vectors, order[s]))
     if len(order) <= FEWEST_IN_A_PART:
         parts = [{key: np.concatenate([part[key] for part in parts]) for key in parts[0]}]
     return CodeScreen.of(parts, order, float(codec.scale))

@@ -18,7 +18,7 @@ from pairmine.mining.budget import Budget
 from pairmine.mining.edges import TIE, Edges
 from pairmine.mining.options import Options
 from pairmine.mining.search.backend import Backend, Product
-from pairmine.mining.search.codes import CodeScreen, PlainScreen
+from pairmine.mining.search.codes import CodeScreen, Part, PlainScreen
 from pairmine.runtime.checkpoints import Arrays
 from pairmine.runtime.machine import spans
 from pairmine.runtime.progress import track
@@ -125,9 +125,8 @@ class Tile:
             block, queries = map(backend.put, comparison)
             floor = float(backend.gather(self.floors, queries).min()) if self.k else self.floor
             right, bias = screen.take(backend, block), screen.bias(backend, block, floor)
-            step = partial(
-                self._screen, backend.multiply(right, bias, len(queries)), block, queries
-            )
+            product = backend.multiply(right, bias, len(queries))
+            step = partial(self._screen, product, block, queries)
             for candidates in backend.in_spans(len(queries), len(block), step):
                 waiting.append(candidates)
                 if (size := size + len(candidates[0])) >= batch:
@@ -216,9 +215,23 @@ def nearest(
         return tile.edges(*best)
 
     tasks = spans(len(queries), max(1, min(most, (1 << 20) // k, max(-(-len(queries) // 4), 200))))
-    return Edges.join(
-        list(_run(job, "Mining neighbours", (stage, queries, k), run, tasks))
-    ).unique()
+    results = _run(job, "Mining neighbours", (stage, queries, k), run, tasks)
+    return Edges.join(list(results)).unique()
+
+
+def tile_rows(rows: int) -> int:
+    """The rows of one tile in a pass over all. Tiles grow both in size and in number."""
+    return max(4096, int(32 * np.sqrt(rows)))
+
+
+def in_parts(job: Job, stage: Any, encode: Callable[[slice], Arrays]) -> list[Part]:
+    """The codes of all rows, a tile at a time."""
+    rows, parts = len(job.vectors), []
+    with track("Compressing rows", rows) as advance:
+        for part in job.runner.map_lazily(stage, encode, spans(rows, tile_rows(rows))):
+            parts.append(part)
+            advance(len(part["codes"]))
+    return parts
 
 
 def _run(
@@ -247,7 +260,7 @@ def _merged(batches: Iterable[Edges], above: float, count: int | None, budget: B
             parts = [_settled(parts.pop(), count, budget)]
             if (size := len(parts[0])) == count:
                 above = float(np.nextafter(parts[0].cosine.min(), np.float32(-2)))
-        if count and above >= 1 - TIE:  # it holds `count` duplicates, and the rest can only tie
+        if count and size >= count and above >= 1 - TIE:  # duplicates, which the rest can only tie
             break
     return Edges.join(parts)
 
