@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -176,7 +177,8 @@ def test_a_workers_threads_share_one_encoder(monkeypatch):
         encoding = pipeline._Tile(None, "cpu", "float32", None, None)
         return lambda _: encoding.infer
 
-    monkeypatch.setattr(worker, "machine_downloads", lambda: None)
+    monkeypatch.setattr(worker, "machine_downloads", Mock())
+    monkeypatch.setattr(worker, "FileArray", Mock())
     monkeypatch.setattr(worker, "spare_the_collector", lambda: None)
     monkeypatch.setattr(worker, "use_one_core", lambda: None)
     monkeypatch.setattr(worker.ray, "get", slowly(tile))
