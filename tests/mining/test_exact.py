@@ -107,7 +107,7 @@ def has_int8_product():
 def test_the_int8_product_is_used_and_is_exact_at_the_limit(monkeypatch):
     codes = torch.randint(-1, 2, (50, 192), generator=torch.Generator().manual_seed(0))
     codes = (codes * backend.CODE_LIMIT).to(torch.int8)
-    monkeypatch.setattr(torch, "addmm", lambda *_: pytest.fail("fell back to float32"))
+    monkeypatch.setattr(backend, "linear", lambda *_: pytest.fail("fell back to float32"))
     product = backend.Backend().multiply(codes[:21], torch.arange(21.0), 10**6)(codes)
     assert torch.equal(product.long(), codes.long() @ codes[:21].long().T + torch.arange(21))
 

@@ -126,14 +126,15 @@ class Prober:
 
     def _visits(self, places: np.ndarray, blocks: np.ndarray) -> Iterator[Comparison]:
         """Each block with its visitors. Nearby blocks of a class that have few share a product."""
-        visits = sorted(group_by(blocks), key=lambda visit: self.blocks.labels[visit[0]])
+        labels = self.blocks.labels.tolist()
+        visits = sorted(group_by(blocks), key=lambda visit: labels[visit[0]])
         label, size, visitors = None, 0, 0
         groups: list[list[Comparison]] = []
         for block, members in visits:
             rows = self.blocks[block]
             needless = size * len(members) + visitors * len(rows)
-            if label != self.blocks.labels[block] or needless > PRODUCT_OVERHEAD:
-                label, size, visitors = self.blocks.labels[block], 0, 0
+            if label != labels[block] or needless > PRODUCT_OVERHEAD:
+                label, size, visitors = labels[block], 0, 0
                 groups.append([])
             groups[-1].append((rows, places[members]))
             size, visitors = size + len(rows), visitors + len(members)

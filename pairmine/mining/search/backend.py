@@ -6,14 +6,14 @@ listed pairs, and `ranks` to sort them. All take and give tensors on its device.
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import linear, pad
 
 from pairmine.mining.edges import Edges
 from pairmine.runtime.machine import spans
@@ -56,9 +56,9 @@ class Backend:
         wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
         return width * FLOAT_MULTIPLY / ((3.5 if wide else 1.9) if int8_is_usable() else 1) + SELECT
 
-    def working(self) -> AbstractContextManager[None]:
+    def working(self) -> AbstractContextManager:
         """Entered by each thread around its use of the back end."""
-        return nullcontext()
+        return torch.inference_mode()  # a tile makes many small calls, and this makes each cheaper
 
     def put(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array if array.flags.writeable else array.copy())
@@ -76,11 +76,12 @@ class Backend:
 
     def multiply(self, block: Tensor, bias: Tensor, queries: int) -> Product:
         """Prepare `rows -> rows @ block.T + bias`, for about `queries` rows in all."""
-        worth_it = block.dtype == torch.int8 and queries * block.numel() > WORTH_PACKING
-        if worth_it and int8_is_usable():
+        if queries * block.numel() <= WORTH_PACKING:
+            return lambda rows: linear(rows.float(), block.float(), bias)
+        if block.dtype == torch.int8 and int8_is_usable():
             return _int8_product_with(block, bias)
         columns, offsets = _padded(block.float(), bias)
-        return lambda rows: torch.addmm(offsets, rows.float(), columns.T)[:, : len(block)]
+        return lambda rows: linear(rows.float(), columns, offsets)[:, : len(block)]
 
     def select(self, scores: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
         """The row and column of each score that reaches its row's limit, row by row."""

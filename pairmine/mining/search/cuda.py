@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ class CudaBackend(Backend):
             self._thread.device = device = next(self._turns)
             self._thread.stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         stream = self._thread.stream
-        with torch.cuda.stream(stream) if stream else nullcontext():
+        with torch.cuda.stream(stream), super().working():
             yield
 
     def put(self, array: np.ndarray) -> Tensor:

@@ -107,7 +107,7 @@ class Blocks:
 class Tile:
     """Its own rows on the device, each with a floor: the cosine that its pairs must reach."""
 
-    def __init__(self, job: Job, rows: np.ndarray, floor: float, k: int | None = None) -> None:
+    def __init__(self, job: Job, rows: np.ndarray, floor: float, k: int = 0) -> None:
         """With `k`, each row's floor is its k-th best cosine so far, and `floor` until then."""
         self.job, self.backend, self.floor, self.k = job, job.backend, floor, k
         self.rows = self.backend.put(rows)
@@ -120,47 +120,51 @@ class Tile:
         """The cross-class pairs that reach their floors, in batches."""
         backend, screen = self.backend, self.job.screen
         nothing = self.rows[:0], self.rows[:0]
-        waiting, size, batch = [nothing], 0, max(RESCORE_AFTER, (self.k or 0) * len(self.rows))
-        for comparison in comparisons:
-            block, queries = map(backend.put, comparison)
+        waiting, size, batch = [nothing], 0, max(RESCORE_AFTER, self.k * len(self.rows))
+        for members, visitors in comparisons:
+            block, queries = backend.put(members), backend.put(visitors)
             floor = float(backend.gather(self.floors, queries).min()) if self.k else self.floor
             right, bias = screen.take(backend, block), screen.bias(backend, block, floor)
-            product = backend.multiply(right, bias, len(queries))
-            step = partial(self._screen, product, block, queries)
-            for candidates in backend.in_spans(len(queries), len(block), step):
+            product = backend.multiply(right, bias, len(visitors))
+            sets_floors = floor == self.floor and 0 < self.k < len(members)
+            step = partial(self._screen, product, block, queries, sets_floors)
+            for candidates in backend.in_spans(len(visitors), len(members), step):
                 waiting.append(candidates)
-                if (size := size + len(candidates[0])) >= batch:
+                if (size := size + candidates[0].numel()) >= batch:
                     yield self._rescore(*_joined(waiting))
                     waiting, size = [nothing], 0
         yield self._rescore(*_joined(waiting))
 
     def raise_floors(self, places: Tensor, cosines: Tensor) -> None:
-        self.floors[places] = floors = self.floors[places].maximum(cosines)
-        self.limits[places] = self.job.screen.limits(self.backend, self.rows[places], floors)
+        backend, places = self.backend, places.long()
+        floors = backend.gather(self.floors, places).maximum(cosines)
+        limits = self.job.screen.limits(backend, backend.gather(self.rows, places), floors)
+        self.floors.scatter_(0, places, floors)
+        self.limits.scatter_(0, places, limits)
 
     def edges(self, hits: Hits) -> Edges:
         places, partners, cosines = hits
         return Edges(*(each.cpu().numpy() for each in (self.rows[places], partners, cosines)))
 
     def _screen(
-        self, product: Product, block: Tensor, queries: Tensor, span: slice
+        self, product: Product, block: Tensor, queries: Tensor, sets_floors: bool, span: slice
     ) -> tuple[Tensor, Tensor]:
         gather, places = self.backend.gather, queries[span]
         scores = product(gather(self.left, places))
-        if self.k and len(block) > self.k:
-            blind = (gather(self.floors, places) == self.floor).nonzero()[:, 0]
-            if len(blind):
-                self._first_floors(places[blind], block, scores[blind], self.k)
+        if sets_floors:
+            blind = gather(self.floors, places) == self.floor
+            self._first_floors(block, *_kept(blind, places, scores))
         rows, columns = self.backend.select(scores, gather(self.limits, places))
         return gather(places, rows), gather(block, columns)
 
-    def _first_floors(self, places: Tensor, block: Tensor, scores: Tensor, k: int) -> None:
+    def _first_floors(self, block: Tensor, places: Tensor, scores: Tensor) -> None:
         """A cosine that `k` of the block reach for each row, so that not all need rescoring."""
-        alike = self.labels[places][:, None] == self.backend.gather(self.job.labels, block)
+        gather, k = self.backend.gather, self.k
+        alike = gather(self.labels, places)[:, None] == gather(self.job.labels, block)
         top, columns = scores.masked_fill_(alike, -torch.inf).topk(k, sorted=False)
-        rows = self.rows[places].repeat_interleave(k)
-        true = self.backend.cosines(self.job.vectors, rows, block[columns.ravel()])
-        self.raise_floors(places, true.view(-1, k).where(top.isfinite(), -1).amin(dim=1))
+        rows = gather(self.rows, places).repeat_interleave(k)
+        true = self.backend.cosines(self.job.vectors, rows, gather(block, columns.ravel()))
+        self.raise_floors(places, true.view(-1, k).where(top > -torch.inf, -1).amin(dim=1))
 
     def _rescore(self, places: Tensor, partners: Tensor) -> Hits:
         gather = self.backend.gather
