@@ -1,105 +1,109 @@
-"""Worst-group and mean-group accuracy of each method, as the mean over seeds.
+"""Worst-group and mean-group accuracy of each method, and the share of the gap that it closes.
 
-    python -m benchmarks.accuracy --suite POOLS [--held-out] [--flip 0.03]
+    python -m benchmarks.accuracy POOLS --tasks core wider
+    python -m benchmarks.accuracy POOLS --tasks composites held-out --flip 0.03
     python -m benchmarks.accuracy FILE.parquet...
 
-A file needs `train` and `test` splits; its other columns are taken as attributes.
+The gap is the distance, in worst-group accuracy, from the plain head to a head that is given the
+true groups. A file needs `train` and `test` splits; its other columns are taken as attributes.
 """
 
 import argparse
 import json
 import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer
 
 import pairmine
 from benchmarks import suite
-from pairmine.store import as_store
+from benchmarks.accuracy import catalogue
+from benchmarks.accuracy.methods import METHODS, REFERENCES, scores
+from benchmarks.accuracy.tasks import Rows
 
-METHODS = ("plain", "paper", "paper tuned", "auto", "own head on W", "true groups")
-
-
-def flipped(store: pairmine.Store, share: float, seed: int) -> pairmine.Store:
-    """The same rows, with a share of the labels changed to another class."""
-    rng, classes = np.random.default_rng(seed), len(store.classes)
-    shift = rng.integers(1, classes, len(store)) * (rng.random(len(store)) < share)
-    return as_store(store, store.classes[(store.labels + shift) % classes])
+REAL = {"core": catalogue.core, "wider": catalogue.wider}
+PLANTED = {"composites": suite.DEVELOPMENT, "held-out": suite.HELD_OUT}
+Draw = Callable[[int], tuple[Rows, Rows]]
 
 
-def fitted(method: str, train: pairmine.Store, test: pairmine.Store, seed: int, done: dict):
-    """`done` holds the models already fitted on these rows."""
-    if method in ("plain", "paper", "auto"):
-        return pairmine.Debiaser(method.replace("plain", "linear"), random_state=seed).fit(train)
-    if method == "paper tuned":  # on the test rows and their groups: a ceiling, not a result
-        groups = suite.attributes(test)
-        return pairmine.Debiaser("paper", random_state=seed).fit(train, val=test, val_groups=groups)
-    X, y = train.to_numpy().astype(np.float32), train.classes[train.labels]
-    if method == "own head on W":
-        auto = done.get("auto") or fitted("auto", train, test, seed, done)
-        head = LogisticRegression(class_weight="balanced").fit(auto.transform(X), y)
-        return make_pipeline(auto, head)
-    cells = suite.cells(train) * len(train.classes) + train.labels
-    weights = 1 / np.bincount(cells)[cells]
-    model = make_pipeline(Normalizer(), LogisticRegression())
-    return model.fit(X, y, logisticregression__sample_weight=weights / weights.mean())
+def tasks(paths: list[Path], sets: list[str]) -> Iterator[tuple[str, str, Draw]]:
+    """Each task's name and kind, and a function from a seed to its training and test rows."""
+
+    def fixed(*stores: pairmine.Store) -> Draw:
+        return lambda seed: tuple(map(_rows, stores))
+
+    for path in paths:
+        if path.is_file():
+            store = pairmine.open(path)
+            yield path.stem, "file", fixed(store.split("train"), store.split("test"))
+            continue
+        for task in (task for name in sets if name in REAL for task in REAL[name]()):
+            yield task.name, task.kind, partial(task.draw, path)
+        for name, task in (item for each in sets for item in PLANTED.get(each, {}).items()):
+            kind = "none" if task.pool == "fashion" else "planted"
+            yield name, kind, fixed(*suite.load(task, path))
 
 
-def measure(train: pairmine.Store, test: pairmine.Store, args: argparse.Namespace) -> list[dict]:
-    results = []
-    for seed in range(args.seeds):
-        rows, done = flipped(train, args.flip, seed), {}
-        for method in args.methods:
-            if seed and not args.flip and method in ("plain", "true groups"):
-                continue  # nothing in them is random
-            start = time.perf_counter()
-            done[method] = fitted(method, rows, test, seed, done)
-            seconds = time.perf_counter() - start
-            scores = pairmine.evaluate(done[method], test, groups=suite.attributes(test)).model
-            worst, mean = 100 * scores.worst_group.accuracy, 100 * scores.mean_group.accuracy
-            results.append(
-                {"method": method, "seed": seed, "worst": worst, "mean": mean, "seconds": seconds}
-            )
+def _rows(store: pairmine.Store) -> Rows:
+    return Rows(store.to_numpy().astype(np.float32), store.labels, suite.cells(store)[:, None])
+
+
+def measure(draw: Draw, seed: int, methods: list[str], flip: float) -> dict[str, list[float]]:
+    """Each method's worst group, mean group and seconds."""
+    (train, test), rng, results = draw(seed), np.random.default_rng(seed), {}
+    classes, count = train.y.max() + 1, len(train.y)
+    shifts = rng.integers(1, classes, count) * (rng.random(count) < flip)
+    train = replace(train, y=(train.y + shifts) % classes)
+    for method in methods:
+        start = time.perf_counter()
+        figures = scores(METHODS[method](train, test, seed), test)
+        results[method] = [round(each, 2) for each in (*figures, time.perf_counter() - start)]
     return results
 
 
-def table_row(name: str, results: list[dict], methods: list[str]) -> str:
-    scores = [[(r["worst"], r["mean"]) for r in results if r["method"] == m] for m in methods]
-    cells = ["{:.1f} / {:.1f}".format(*np.mean(pairs, axis=0)) for pairs in scores]
-    return f"| {' | '.join([name, *cells])} |"
+def summary(runs: list[dict], method: str) -> str:
+    plain, true, ours = (np.array([run[m] for run in runs]) for m in (*REFERENCES, method))
+    kinds, gains, gaps = np.array([run["kind"] for run in runs]), ours - plain, true - plain
+    parts = {"all": kinds != "none"} | {kind: kinds == kind for kind in sorted({*kinds} - {"none"})}
+    closed = [
+        f"{k} {gains[m, 0].sum() / gaps[m, 0].sum():.0%}" for k, m in parts.items() if m.any()
+    ]
+    harmed = np.sum((gains[:, 0] < -5) | (gains[:, 1] < -2))
+    return (
+        f"{method}: mean {ours[:, 0].mean():.1f} / {ours[:, 1].mean():.1f}. Gap closed: "
+        f"{', '.join(closed)}. Worst change {gains[:, 0].min():.1f} / {gains[:, 1].min():.1f}; "
+        f"{harmed} of {len(runs)} runs lose over 5 / 2."
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("files", nargs="*", type=Path)
-    parser.add_argument("--suite", type=Path, help="the folder that make_data filled")
-    parser.add_argument("--held-out", action="store_true", help="the suite's held-out third")
+    parser.add_argument("paths", nargs="+", type=Path, help="a folder of pools, or task files")
+    parser.add_argument("--tasks", nargs="+", choices=[*REAL, *PLANTED], default=["core"])
+    parser.add_argument("--only", default="", help="the tasks whose names hold this text")
     parser.add_argument("--flip", type=float, default=0.0, help="share of labels to make wrong")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=["auto"])
     parser.add_argument("--output", type=Path, help="keep the raw results as JSON Lines")
     args = parser.parse_args()
 
-    stores = {file.stem: pairmine.open(file) for file in args.files}
-    tasks = {name: (store.split("train"), store.split("test")) for name, store in stores.items()}
-    if args.suite:
-        chosen = suite.HELD_OUT if args.held_out else suite.DEVELOPMENT
-        tasks |= {name: suite.load(task, args.suite) for name, task in chosen.items()}
-    print(f"| Worst / mean group % | {' | '.join(args.methods)} |")
-    print("|" + "---|" * (len(args.methods) + 1))
-    results = []
-    for name, (train, test) in tasks.items():
-        new = [{"task": name, "flip": args.flip, **r} for r in measure(train, test, args)]
-        print(table_row(name, new, args.methods), flush=True)
-        results += new
-    print(table_row("mean", results, args.methods))
+    methods, runs = list(dict.fromkeys([*REFERENCES, *args.methods])), []
+    print(f"| Worst / mean group % | {' | '.join(methods)} |\n|" + "---|" * (len(methods) + 1))
+    for name, kind, draw in tasks(args.paths, args.tasks):
+        if args.only in name:
+            head = {"task": name, "kind": kind, "flip": args.flip}
+            new = [head | {"seed": s} | measure(draw, s, methods, args.flip) for s in args.seeds]
+            means = [np.mean([run[method] for run in new], axis=0) for method in methods]
+            print(f"| {name} |", *(f"{m[0]:.1f} / {m[1]:.1f} |" for m in means), flush=True)
+            runs += new
+    print("", *(summary(runs, method) for method in methods[len(REFERENCES) :]), sep="\n")
     if args.output:
-        args.output.write_text("".join(json.dumps(result) + "\n" for result in results))
+        args.output.write_text("".join(json.dumps(run) + "\n" for run in runs), encoding="utf-8")
 
 
 if __name__ == "__main__":

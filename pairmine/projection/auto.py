@@ -1,144 +1,137 @@
-"""The default method: find the shortcut, learn W against it, and balance the head over it.
+"""The default method: find the shortcuts, learn W against them, and balance the head over them.
 
 docs/method.md explains it. It sees only the training rows' embeddings and class labels.
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import torch
 
 from pairmine.mining.edges import Edges
-from pairmine.mining.pull import scattered_cosines
-from pairmine.projection.fitted import Classifier
-from pairmine.projection.head import balanced, fit_head
-from pairmine.projection.mixture import Attribute
+from pairmine.projection import head
+from pairmine.projection.fitted import Classifier, Projection
+from pairmine.projection.groupby import joint_groups
+from pairmine.projection.paper import DEFAULT_REACH, margins
 from pairmine.projection.plain import plain_classifier
 from pairmine.projection.problem import Candidate, Problem
-from pairmine.projection.sample import MOST_ROWS, Sample, draw_sample
-from pairmine.projection.shortcuts import Evidence, find_shortcuts
+from pairmine.projection.shortcuts.balance import Values
+from pairmine.projection.shortcuts.calibration import Fitting, balanced_head, towards_plain
+from pairmine.projection.shortcuts.sample import Sample, draw_sample
+from pairmine.projection.shortcuts.search import Finding, Search, search
 from pairmine.projection.trainer import Training, train_map
 from pairmine.runtime.machine import resolve_device
-from pairmine.store.sorting import group_by
 
 # The head's C is this over the variance of its input, so that it suits any encoder.
-HEAD_STRENGTH = 1.4
-PULL_PARTNERS = 16
+HEAD_STRENGTH = 0.7
+# W keeps this much of a shortcut, so that the head can still see it in order to subtract it.
+LEAST_KEPT = 0.1
+MOST_WEIGHTED_ROWS = 1 << 21
 
 
 def candidates(problem: Problem, wide: bool) -> Iterator[Candidate]:
     """The default first; if `wide`, also the alternatives that a validation set can judge."""
-    sample = draw_sample(problem)
+    if C := problem.settings.C:
+        problem = replace(
+            problem, plain=plain_classifier(problem.store, C, problem.settings.device)
+        )
+    sample = draw_sample(problem.store, problem.push)
     if sample is None:
-        yield _plain(problem, [], "There is too little data to look for a shortcut")
+        yield _plain(problem, [], ["There is too little data to look for a shortcut."])
         return
-    found = find_shortcuts(sample.z, sample.labels)
-    shortcuts = [(attribute, evidence) for attribute, evidence in found if evidence.is_shortcut]
-    if shortcuts:
-        yield from _against(problem, sample, shortcuts, (1, 0.2, 5) if wide else (1,))
+    found = search(sample, problem.settings)
+    chosen = [(each, each.evidence.strength) for each in found.shortcuts]
+    lines = [each.evidence.verdict for each in found.shortcuts or found.left_alone[:2]]
+    if chosen:
+        yield _against(problem, sample, found, chosen, lines)
     else:
-        yield _plain(problem, sample.notes, "Found no sign of a shortcut")
-    if wide:
-        if shortcuts:
-            yield _plain(
-                problem, sample.notes, "Acting on the shortcut that was found did not help"
-            )
-        for count in (1, 2):
-            differs = [e for _, e in found[:count]] != [e for _, e in shortcuts]
-            if differs and found[0][0].conflicts(sample.labels).max() > 0.5:
-                yield from _against(problem, sample, found[:count], (1, 5))
+        nothing = "Found no sign of a shortcut that any training rows contradict."
+        yield _plain(problem, sample.notes, lines or [nothing])
+    if not wide:
+        return
+    if chosen:
+        yield _plain(problem, sample.notes, ["Acting on the shortcut that was found did not help."])
+    whole = [(each, 1.0) for each in found.shortcuts]
+    others = [[*whole, (each, 1.0)] for each in found.left_alone[:3]]
+    for other in [whole] * any(strength < 1 for _, strength in chosen) + others:
+        lines = [f"Acted in full on an attribute: {each.evidence}." for each, _ in other]
+        yield _against(problem, sample, found, other, lines)
 
 
-def _plain(problem: Problem, notes: list[str], why: str) -> Candidate:
-    store, C = problem.store, problem.settings.C
-    plain = plain_classifier(store, C, problem.settings.device) if C else problem.plain
-    line = f"{why}, so W is the identity and the head is the plain one {plain}."
-    return Candidate(plain, {"shortcuts": [], "C": plain.C}, [line], notes)
+def _plain(problem: Problem, notes: list[str], lines: list[str]) -> Candidate:
+    plain = problem.plain
+    line = f"So W is the identity, and the head is the plain one {plain}."
+    return Candidate(plain, {"shortcuts": [], "C": plain.C}, [*lines, line], notes)
 
 
 def _against(
     problem: Problem,
     sample: Sample,
-    shortcuts: list[tuple[Attribute, Evidence]],
-    strengths: tuple[float, ...],
-) -> Iterator[Candidate]:
-    store, settings = problem.store, problem.settings
-    device = resolve_device(settings.device)
-    attributes = [attribute for attribute, _ in shortcuts]
+    found: Search,
+    chosen: list[tuple[Finding, float]],
+    lines: list[str],
+) -> Candidate:
+    store, notes = problem.store, list(sample.notes)
+    equal = head.balanced(store.labels)
+    rows = head.sample(store.vectors, store.labels, equal, MOST_WEIGHTED_ROWS)[0]
+    if len(rows) < len(store):
+        notes.append(f"Shortcuts were inferred, and the head fitted, on {len(rows):,} rows.")
+    most = max(strength for _, strength in chosen)
+    shortcuts = [Values.of(each, strength / most, sample, store, rows) for each, strength in chosen]
     chances = np.zeros((2, len(store)), np.float32)
-    for attribute in attributes:
-        each = [attribute.conflicts(sample.labels).sum(dim=1), attribute.mislabelled.sum(dim=1)]
-        chances[:, sample.rows] = np.maximum(chances[:, sample.rows], torch.stack(each).numpy())
-    conflicting, wrong = chances > 0.5
-    push, pull = _pairs(problem, sample.rows, conflicting, wrong)
-    directions = [a.value_vectors[1:] - a.value_vectors[0] for a in attributes]
-    u, strength, _ = torch.linalg.svd(sample.axes @ torch.cat(directions).T, full_matrices=False)
-    basis = u[:, strength > 1e-3 * strength[0]]
-    # Pull pairs shrink these directions as far as they can. Push pairs stop that wherever it would
-    # bring two classes closer than any were before.
-    push_to = float(push.cosine.max()) if len(push) else 1.0
-    training = settings.override(
-        Training(push_to, 1.0, steps=150, learning_rate=0.04, weight_decay=0)
-    )
-    projection = train_map(store.vectors, push, pull, training, settings.seed, device, basis)
+    chances[0, rows] = torch.stack([each.conflicting for each in shortcuts]).amax(dim=0).numpy()
+    chances[1, rows] = torch.stack([each.mislabelled for each in shortcuts]).amax(dim=0).numpy()
+    groups = np.full(len(store), -1)
+    groups[rows] = joint_groups(each.chances.argmax(dim=0).numpy() for each in shortcuts)
+    groups[chances[1] > 0.5] = -1
 
-    weights = np.ones(len(store))
-    if len(sample.rows) >= MOST_ROWS:  # the rows not searched have no known group
-        weights[np.isin(store.labels, store.labels[sample.rows])] = 0
-    weights[sample.rows] = np.prod([_weights(a, sample.labels) for a in attributes], axis=0)
-    weights = balanced(store.labels, weights) * np.count_nonzero(weights) / len(weights)
-    explanation = [
-        f"Found a shortcut: {evidence.conflicting:.1%} of each class's rows, on average, have an "
-        f"attribute that is usual in another class. Its values lie {evidence.separation:.0f} "
-        f"standard deviations apart, and the classes {evidence.class_signal:.0f}."
-        for _, evidence in shortcuts
-    ]
-    explanation.append(
+    projection, training, line = _learn_map(problem, sample, found, chosen, groups)
+    spread = float(projection(sample.unit[:4096]).var(dim=0).sum())
+    C = problem.settings.C or HEAD_STRENGTH / (1 if problem.plain.lengths else spread)
+    fitting = Fitting(C, resolve_device(problem.settings.device), problem.plain.lengths)
+    fitted = balanced_head(store.vectors.select(rows), shortcuts, projection, fitting, sample.axes)
+    if most < 1:
+        some = store.vectors.with_norms(sample.rows[:2048])[0]
+        fitted = towards_plain(Classifier(projection, fitted), problem.plain, most, some)
+    evidence = [asdict(each.evidence) | {"strength": strength} for each, strength in chosen]
+    return Candidate(
+        Classifier(projection, fitted),
+        {"shortcuts": evidence, "C": C} | asdict(training),
+        [*lines, line],
+        notes,
+        chances,
+        [each.values for each, _ in chosen],
+    )
+
+
+def _learn_map(
+    problem: Problem,
+    sample: Sample,
+    found: Search,
+    chosen: list[tuple[Finding, float]],
+    groups: np.ndarray,
+) -> tuple[Projection, Training, str]:
+    """Train on the mined push pairs that share their values, and the pull pairs that do not."""
+    settings, rows = problem.settings, sample.rows
+    push, pull = (Edges(rows[e.i], rows[e.j], e.cosine) for e in (found.push, found.pull))
+    push = problem.push if settings.selects else push
+    push, pull = (e[np.minimum(groups[e.i], groups[e.j]) >= 0] for e in (push, pull))
+    push, pull = push[groups[push.i] == groups[push.j]], pull[groups[pull.i] != groups[pull.j]]
+    edges = float(push.cosine.min(initial=1)), float(pull.cosine.max(initial=0))
+    limits = margins(*edges, DEFAULT_REACH)
+    training = settings.override(Training(*limits, steps=100, learning_rate=0.04, weight_decay=0))
+    directions = torch.cat([each.directions for each, _ in chosen], dim=1)
+    axes, lengths, _ = torch.linalg.svd(directions, full_matrices=False)
+    basis, device = axes[:, lengths > 1e-3 * lengths[0]], resolve_device(settings.device)
+    W = train_map(problem.store.vectors, push, pull, training, settings.seed, device, basis).W
+    assert W is not None
+    inside = basis.T @ W @ basis
+    kept, axes = torch.linalg.eigh((inside + inside.T) / 2)
+    removed = (1 - kept.clamp(LEAST_KEPT, 1)) * max(strength for _, strength in chosen)
+    W = torch.eye(len(W)) - (basis @ axes * removed) @ (basis @ axes).T
+    line = (
         f"Learned W, a change of rank {basis.shape[1]}, from {len(push):,} push and {len(pull):,} "
-        "pull pairs, and weighted the head so that those rows count as much as the usual ones."
+        "pull pairs, and fitted the head so that conflicting rows count as much as usual ones."
     )
-    if wrong.any():
-        explanation.append(
-            f"Left out {wrong.sum():,} rows that look in every way like another class."
-        )
-    spread = float(projection(store.vectors.unit(sample.rows[:4096])).var(dim=0).sum())
-    for C in [settings.C] if settings.C else [f * HEAD_STRENGTH / spread for f in strengths]:
-        head = fit_head(store.vectors, store.labels, weights, projection, C, device)
-        chosen = {"shortcuts": [asdict(evidence) for _, evidence in shortcuts], "C": C}
-        yield Candidate(
-            Classifier(projection, head),
-            chosen | asdict(training),
-            explanation,
-            sample.notes,
-            chances,
-        )
-
-
-def _pairs(
-    problem: Problem, searched: np.ndarray, conflicting: np.ndarray, wrong: np.ndarray
-) -> tuple[Edges, Edges]:
-    """The mined pairs whose labels can be trusted, and conflicting rows with usual classmates."""
-    store, barred = problem.store, wrong.copy()
-    barred[problem.suspects] = True
-    push = problem.push[~(barred[problem.push.i] | barred[problem.push.j])]
-    rng, parts = np.random.default_rng(problem.settings.seed), []
-    trusted = searched[~barred[searched]]
-    for _, places in group_by(store.labels[trusted]):
-        members = trusted[places]
-        if len(usual := members[~conflicting[members]]):
-            i = np.repeat(members[conflicting[members]], PULL_PARTNERS)
-            j = rng.choice(usual, len(i))
-            parts.append(Edges(i, j, scattered_cosines(store.vectors, i, j)))
-    return push, Edges.join(parts)
-
-
-def _weights(attribute: Attribute, labels: torch.Tensor) -> np.ndarray:
-    """One over the share of its class that has the row's value; nothing for a wrong label."""
-    shares = attribute.shares(labels)
-    usual = torch.eye(shares.shape[1])[attribute.usual].bool()
-    # A cell of two or three rows is too noisy to set its own weight, so it is blended with the
-    # other conflicting cells of its class.
-    pooled = shares.masked_fill(usual, 0).sum(dim=1, keepdim=True) / (shares.shape[1] - 1)
-    shares = shares.where(usual, (shares + pooled) / 2)
-    return (attribute.chances / shares[labels]).sum(dim=1).double().numpy()
+    return Projection(W), training, line

@@ -1,7 +1,6 @@
 """From training rows to a model, by the chosen method."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -52,8 +51,7 @@ def fit_model(
             )
         plain = plain_classifier(store, device=settings.device)
         suspects = near_identical(push, store)
-        rows = np.union1d(suspects.i, suspects.j)
-        problem = Problem(store, settings, plain, push, pull, pairs.info["pull_below"], rows)
+        problem = Problem(store, settings, plain, push, pull, pairs.info["pull_below"])
         candidates = (auto if method == "auto" else paper).candidates(problem, wide)
         notes += pairs.info["notes"]
         if pairs.info["engine"] != "exact":
@@ -63,7 +61,8 @@ def fit_model(
     if validation is None:
         best = next(candidates)
     else:
-        best, saw = _validated(candidates, validation), f"the training rows, and {validation}"
+        best = validation.choose(list(candidates), trusts_first=method == "auto")
+        saw = f"the training rows, and {validation}"
     notes += dict.fromkeys([*best.classifier.head.notes, *plain.head.notes])
     if len(suspects):
         notes.append(
@@ -106,10 +105,3 @@ def _linear(store: Store, plain: Plain, settings: Settings) -> Iterator[Candidat
     yield candidate(plain)
     for C in (plain.C / 100, plain.C / 10, plain.C * 10):
         yield candidate(plain_classifier(store, C, settings.device, plain.lengths))
-
-
-def _validated(candidates: Iterator[Candidate], validation: Validation) -> Candidate:
-    scored = [(validation.score(candidate.classifier), candidate) for candidate in candidates]
-    (worst, _), best = max(scored, key=lambda entry: entry[0])
-    line = f"Of {len(scored)} settings, this had the best worst group in validation: {worst:.1%}."
-    return replace(best, explanation=[*best.explanation, line])

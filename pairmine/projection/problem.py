@@ -1,11 +1,12 @@
 """What a method is given, and what it hands back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 
 from pairmine.errors import PairmineError
 from pairmine.mining.edges import Edges
@@ -58,7 +59,6 @@ class Problem:
     push: Edges
     pull: Edges
     pull_below: float
-    suspects: np.ndarray  # rows that have a near-identical row with another label
 
 
 @dataclass(frozen=True)
@@ -71,3 +71,5 @@ class Candidate:
     notes: list[str] = field(default_factory=list)
     # For each row, the chance that it conflicts with a shortcut and that it is mislabelled.
     chances: np.ndarray | None = None
+    # For each shortcut acted on, a function from unit rows to their inferred values.
+    attributes: list[Callable[[torch.Tensor], torch.Tensor]] = field(default_factory=list)

@@ -1,18 +1,20 @@
 """Choosing among candidates on a validation set that the user supplies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pairmine.errors import NoRows, PairmineError, listing
-from pairmine.projection.applying import apply
-from pairmine.projection.fitted import Classifier
+from pairmine.projection.applying import apply, map_rows
 from pairmine.projection.groupby import joint_groups
+from pairmine.projection.problem import Candidate
 from pairmine.runtime.files.paths import locate
 from pairmine.store import Store, as_store
 from pairmine.store.attributes import attribute_columns
 from pairmine.store.store import encode
+
+FALSE_ALARMS, DRAWS = 0.05, 2000
 
 
 @dataclass(frozen=True)
@@ -42,17 +44,46 @@ class Validation:
         groups = joint_groups([store.labels, *(encode(each)[1] for each in attributes.values())])
         return Validation(store, store.labels_among(train.classes), groups, list(attributes))
 
-    def score(self, classifier: Classifier) -> tuple[float, float]:
-        """Worst-group accuracy, then mean-group accuracy to break ties."""
-        correct = apply(self.store.vectors, classifier.predict) == self.labels
-        shares = np.bincount(self.groups, correct) / np.bincount(self.groups)
-        return float(shares.min()), float(shares.mean())
+    def choose(self, candidates: list[Candidate], trusts_first: bool) -> Candidate:
+        """The one with the best worst group, and among equals the best mean group.
+
+        With `trusts_first`, another must beat the first by more than chance would.
+        """
+        vectors, groups, default = self.store.vectors, self.groups, candidates[0]
+        if not self.attributes:
+            # By class alone, rows like the training rows would always favour the shortcut.
+            inferred = [map_rows(vectors, each).numpy() for each in default.attributes]
+            groups = joint_groups([groups, *inferred])
+        hits = [apply(vectors, each.classifier.predict) == self.labels for each in candidates]
+        scores = [np.bincount(groups, each) / np.bincount(groups) for each in hits]
+        sure = 1 - FALSE_ALARMS / max(1, len(candidates) - 1)
+        allowed = [
+            k
+            for k, each in enumerate(hits)
+            if not (k and trusts_first) or _chance_of_better(each, hits[0], groups) > sure
+        ]
+        best = max(allowed, key=lambda k: (scores[k].min(), scores[k].mean()))
+        line = f"Of {len(candidates)} settings, this had the best worst group in validation"
+        if trusts_first and not best:
+            line = "No other setting was surely better in validation, where the worst group had"
+        lines = [*candidates[best].explanation, f"{line}: {scores[best].min():.1%}."]
+        return replace(candidates[best], explanation=lines)
 
     def __str__(self) -> str:
         groups = (
             f"the attributes {listing(self.attributes)}" if self.attributes else "no attributes"
         )
         return f"{len(self.store):,} validation rows with their class labels and {groups}"
+
+
+def _chance_of_better(hits: np.ndarray, others: np.ndarray, groups: np.ndarray) -> float:
+    """That `hits` has the better worst group, by a paired Bayesian bootstrap within groups."""
+    counts = np.bincount(4 * groups + 2 * hits + others, minlength=4 * (groups.max() + 1))
+    draws = np.random.default_rng(0).gamma(
+        counts.reshape(-1, 4).T + 0.5, size=(DRAWS, 4, len(counts) // 4)
+    )
+    _, theirs, ours, both = (draws / draws.sum(axis=1, keepdims=True)).swapaxes(0, 1)
+    return float(np.mean((ours + both).min(axis=1) > (theirs + both).min(axis=1)))
 
 
 def validation_rows(val: Any, whole: Store) -> Store:

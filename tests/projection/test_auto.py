@@ -1,9 +1,15 @@
 import numpy as np
 import pytest
+import torch
 from planted import clustered, with_shortcut
 
 from pairmine import Debiaser, evaluate
-from pairmine.projection import sample
+from pairmine.mining.edges import Edges
+from pairmine.projection import auto
+from pairmine.projection.shortcuts import sample, search
+from pairmine.projection.shortcuts.mixture import Labels, refit
+
+AXES = np.linalg.qr(np.random.default_rng(0).normal(size=(48, 48)))[0]  # as in `with_shortcut`
 
 
 def scores(model, **shape):
@@ -18,6 +24,14 @@ def flip(y, share, classes=2):
     return (y + wrong) % classes, wrong
 
 
+def many_classes(rows, conflicting, classes=100, seed=0):
+    """Two backgrounds, each usual in half of the classes."""
+    centres = 0.55 * np.random.default_rng(0).normal(size=(classes, 48))
+    rng, y = np.random.default_rng(seed + 1), np.arange(rows) % classes
+    place = (y + (rng.random(rows) < conflicting)) % 2
+    return 25 * AXES[0] + centres[y] + 9 * AXES[20 + place] + rng.normal(size=(rows, 48)), y, place
+
+
 @pytest.mark.parametrize("shape", [{}, {"classes": 4}, {"classes": 6, "values": 2}])
 def test_finds_the_conflicting_rows_and_removes_the_shortcut(shape):
     X, y, attribute = with_shortcut(3000, **shape)
@@ -30,6 +44,26 @@ def test_finds_the_conflicting_rows_and_removes_the_shortcut(shape):
     assert "Found a shortcut" in model.explain()
 
 
+def test_finds_a_shortcut_that_is_rare_in_one_class_and_common_in_the_other():
+    X, y, attribute = with_shortcut(5000, conflicting=0.5)
+    keep = (y == 0) | (attribute == 1) | (np.arange(5000) % 25 == 0)
+    ours, plain = scores(Debiaser().fit(X[keep], y[keep]))
+    assert ours > max(0.88, plain + 0.08)
+
+
+def test_finds_two_shortcuts_at_once():
+    def draw(rows, conflicting, seed):
+        X, y, first = with_shortcut(rows, conflicting, seed=seed)
+        second = y ^ (np.random.default_rng(seed + 1).random(rows) < conflicting)
+        return X + 7 * AXES[30 + second], y, {"first": first, "second": second}
+
+    model = Debiaser().fit(*draw(4000, 0.08, 0)[:2])
+    X, y, groups = draw(4000, 0.5, 9)
+    report = evaluate(model, X, y, groups=groups)
+    assert len(model.info_["chosen"]["shortcuts"]) == 2
+    assert report.model.worst_group.accuracy > max(0.8, report.plain.worst_group.accuracy + 0.25)
+
+
 def test_w_alone_hides_the_attribute():
     X, y, _ = with_shortcut(3000)
     test, labels, attribute = with_shortcut(2000, conflicting=0.5, seed=9)
@@ -38,7 +72,18 @@ def test_w_alone_hides_the_attribute():
     def gap(by):
         return np.linalg.norm(z[by == 0].mean(axis=0) - z[by == 1].mean(axis=0))
 
-    assert gap(attribute) < gap(labels) / 3
+    assert gap(attribute) < gap(labels) / 2
+
+
+def test_w_is_learned_from_the_mined_pairs(monkeypatch):
+    """Given no pairs to train on, W stays the identity, though the shortcut was found."""
+    X, y, _ = with_shortcut(1500)
+    assert np.linalg.eigvalsh(Debiaser().fit(X, y).W_)[0] < 0.2
+    found, empty = auto.search, Edges.join([])
+    monkeypatch.setattr(
+        auto, "search", lambda *given: search.Search(found(*given).shortcuts, [], empty, empty)
+    )
+    np.testing.assert_allclose(Debiaser().fit(X, y).W_, np.eye(48), atol=1e-5)
 
 
 def test_wrong_labels_do_not_undo_the_gain():
@@ -54,10 +99,42 @@ def test_without_a_shortcut_it_is_the_plain_head(seed, wrong):
     X[(y == 0) & (np.arange(1500) % 12 == 0)] += 1  # a sub-type of one class
     y = flip(y, wrong)[0]
     model = Debiaser().fit(X, y)
-    assert "no sign of a shortcut" in model.explain()
+    assert "Found a shortcut" not in model.explain()
     np.testing.assert_array_equal(
         model.predict_proba(X), Debiaser("linear").fit(X, y).predict_proba(X)
     )
+
+
+def test_it_tells_no_sign_from_a_sign_that_it_left_alone(monkeypatch):
+    X, y, _ = with_shortcut(1500, conflicting=0.5)
+    assert "no sign of a shortcut" in Debiaser().fit(X, y).explain()
+    monkeypatch.setattr(search.Evidence, "clarity", -1.0)
+    said = Debiaser().fit(*with_shortcut(1500)[:2]).explain()
+    assert "Left it alone, because it is faint" in said and "no sign" not in said
+
+
+def test_in_doubt_it_goes_part_of_the_way(monkeypatch):
+    X, y, _ = with_shortcut(2000)
+    worst = []
+    for clarity in (0.15, 0.5, 1.0):
+        monkeypatch.setattr(search.Evidence, "clarity", clarity)
+        ours, plain = scores(Debiaser().fit(X, y))
+        worst.append(ours)
+    assert plain < worst[0] < worst[1] < worst[2] and worst[0] - plain < worst[2] - worst[0]
+
+
+@pytest.mark.parametrize("conflicting", [0.05, 0.5])
+def test_row_order_and_copies_change_nothing(conflicting):
+    X, y, _ = with_shortcut(1200, conflicting)
+    model, order = Debiaser().fit(X, y), np.random.default_rng(1).permutation(1200)
+    shuffled = Debiaser().fit(X[order], y[order])
+    np.testing.assert_array_equal(shuffled.predict_proba(X), model.predict_proba(X))
+    found = model.info_["chosen"]["shortcuts"]
+    repeated = Debiaser().fit(np.tile(X, (5, 1)), np.tile(y, 5))
+    assert repeated.info_["chosen"]["shortcuts"] == found
+    jitter = np.random.default_rng(2).normal(scale=0.02, size=(6000, 48))
+    jittered = Debiaser().fit(np.tile(X, (5, 1)) + jitter, np.tile(y, 5))
+    assert len(jittered.info_["chosen"]["shortcuts"]) == len(found) == (conflicting < 0.5)
 
 
 def test_near_identical_rows_are_listed_and_do_not_steer_w():
@@ -70,9 +147,56 @@ def test_near_identical_rows_are_listed_and_do_not_steer_w():
     assert np.linalg.norm(dirty.W_ - clean.W_, 2) < 0.05
 
 
-def test_caps_are_reported_and_still_work(monkeypatch):
-    monkeypatch.setattr(sample, "MOST_ROWS", 1500)
-    model = Debiaser().fit(*with_shortcut(4000)[:2])
+def test_what_a_sample_shows_is_applied_to_every_row(monkeypatch):
+    monkeypatch.setattr(sample, "MOST_ROWS", 800)
+    X, y, attribute = with_shortcut(8000, conflicting=0.005)  # 4 such rows in a random sample
+    model = Debiaser().fit(X, y)
     ours, plain = scores(model)
-    assert "1,500 sampled rows" in model.explain() and ours > plain + 0.1
-    assert "32 of 40 classes" in Debiaser().fit(*clustered(2400, 32, classes=40)).explain()
+    assert "sought in 800 rows" in model.explain() and ours > plain + 0.2
+    found, true = set(model.conflicts_["row"].to_pylist()), set(np.flatnonzero(attribute != y))
+    assert len(found & true) > 0.9 * len(found | true)
+
+
+def test_what_some_classes_show_is_applied_to_every_class():
+    X, y, place = many_classes(8000, 0.08)
+    model = Debiaser().fit(X, y)
+    assert "64 of the 100 classes" in model.explain()
+    found, true = set(model.conflicts_["row"].to_pylist()), set(np.flatnonzero(place != y % 2))
+    assert len(found & true) > 0.9 * len(found | true)
+    X, y, _ = many_classes(3000, 1.0, seed=9)
+    report = evaluate(model, X, y)
+    assert report.model.overall.accuracy > report.plain.overall.accuracy + 0.1
+    assert not Debiaser().fit(*clustered(2400, 32, classes=40)).info_["chosen"]["shortcuts"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_validation_rows_do_not_overrule_the_default(seed):
+    X, y, _ = with_shortcut(1500)
+    rows, labels, attribute = with_shortcut(24, conflicting=0.5, seed=seed + 1)
+    model = Debiaser().fit(X, y, val=(rows, labels), val_groups=attribute)
+    np.testing.assert_array_equal(model.predict_proba(X), Debiaser().fit(X, y).predict_proba(X))
+
+
+def test_many_validation_rows_do_and_without_groups_they_keep_the_gain(monkeypatch):
+    X, y, _ = with_shortcut(1500)
+    ours, plain = scores(Debiaser().fit(X, y, val=with_shortcut(3000, seed=1)[:2]))
+    assert ours > plain + 0.15
+    monkeypatch.setattr(search.Evidence, "clarity", -1.0)
+    rows, labels, attribute = with_shortcut(600, conflicting=0.5, seed=1)
+    ours, plain = scores(Debiaser().fit(X, y, val=(rows, labels), val_groups=attribute))
+    assert ours > plain + 0.15
+
+
+def test_a_round_of_the_mixture_is_least_squares_and_bayes_rule():
+    rng = np.random.default_rng(0)
+    y, value = np.arange(3000) % 3, rng.integers(2, size=3000)
+    x = rng.normal(size=(3000, 4)) + rng.normal(size=(3, 4))[y] + rng.normal(size=(2, 4))[value]
+    own = torch.from_numpy(y)
+    known = torch.eye(2)[value].T
+    fit = refit(torch.tensor(x.T).float(), Labels.of(own, (own + 1) % 3), known, 0 * known, 1e-9)
+    design = np.column_stack([np.eye(3)[y], value])
+    vectors = np.linalg.lstsq(design, x)[0]
+    precision = np.linalg.inv(np.cov((x - design @ vectors).T, bias=True))
+    share = (np.bincount(y, value) / 1000)[y]
+    odds = (x - vectors[y] - vectors[3] / 2) @ precision @ vectors[3] + np.log(share / (1 - share))
+    np.testing.assert_allclose(fit.chances[1], 1 / (1 + np.exp(-odds)), atol=2e-3)

@@ -1,0 +1,1 @@
+"""Finding the attributes that go with the class, and judging which of them are shortcuts."""
