@@ -79,7 +79,7 @@ def validating(
         str | None, Option(help="Choose settings on these rows: a split's name, or a path.")
     ] = None,
     val_groups: Annotated[
-        str | None, Option(help="Attribute columns of --val. Default: choose by class alone.")
+        str | None, Option(help="Attribute columns of --val. Default: any that auto infers.")
     ] = None,
 ) -> None: ...
 

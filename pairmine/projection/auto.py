@@ -33,9 +33,8 @@ MOST_WEIGHTED_ROWS = 1 << 21
 def candidates(problem: Problem, wide: bool) -> Iterator[Candidate]:
     """The default first; if `wide`, also the alternatives that a validation set can judge."""
     if C := problem.settings.C:
-        problem = replace(
-            problem, plain=plain_classifier(problem.store, C, problem.settings.device)
-        )
+        plain = plain_classifier(problem.store, C, problem.settings.device)
+        problem = replace(problem, plain=plain)
     sample = draw_sample(problem.store, problem.push)
     if sample is None:
         yield _plain(problem, [], ["There is too little data to look for a shortcut."])
@@ -126,12 +125,13 @@ def _learn_map(
     basis, device = axes[:, lengths > 1e-3 * lengths[0]], resolve_device(settings.device)
     W = train_map(problem.store.vectors, push, pull, training, settings.seed, device, basis).W
     assert W is not None
+    # Only shrinking is kept of what was learned, and only as far as the evidence goes.
     inside = basis.T @ W @ basis
     kept, axes = torch.linalg.eigh((inside + inside.T) / 2)
     removed = (1 - kept.clamp(LEAST_KEPT, 1)) * max(strength for _, strength in chosen)
     W = torch.eye(len(W)) - (basis @ axes * removed) @ (basis @ axes).T
     line = (
         f"Learned W, a change of rank {basis.shape[1]}, from {len(push):,} push and {len(pull):,} "
-        "pull pairs, and fitted the head so that conflicting rows count as much as usual ones."
+        "pull pairs, and fitted the head with more weight on the rows that conflict."
     )
     return Projection(W), training, line

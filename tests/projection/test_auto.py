@@ -105,6 +105,23 @@ def test_without_a_shortcut_it_is_the_plain_head(seed, wrong):
     )
 
 
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("wrong", [0.05, 0.15])
+def test_wrong_labels_on_a_plain_class_are_no_shortcut(classes, wrong):
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=1000)
+    X = 25 * AXES[0] + 9 * AXES[1 + y] + rng.normal(size=(1000, 48))
+    y = (y + rng.integers(1, classes, 1000) * (rng.random(1000) < wrong)) % classes
+    assert not Debiaser().fit(X, y).info_["chosen"]["shortcuts"]
+
+
+@pytest.mark.parametrize("rank", [1, 2, 16])
+def test_rows_with_almost_no_noise_or_rank_are_fitted(rank):
+    rng, y = np.random.default_rng(0), np.arange(400) % 2
+    X = np.eye(16)[y] + 1e-5 * rng.normal(size=(400, rank)) @ rng.normal(size=(rank, 16))
+    np.testing.assert_array_equal(Debiaser().fit(X, y).predict(X), y)
+
+
 def test_it_tells_no_sign_from_a_sign_that_it_left_alone(monkeypatch):
     X, y, _ = with_shortcut(1500, conflicting=0.5)
     assert "no sign of a shortcut" in Debiaser().fit(X, y).explain()

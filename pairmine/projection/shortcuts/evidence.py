@@ -39,9 +39,9 @@ class Evidence:
     @property
     def clarity(self) -> float:
         """The signs of a real attribute, which can make up for each other. 1 is enough."""
-        clarity = 0.4 + 4.5 * log(min(max(self.separation, 1), 30) / 4.5)
+        clarity = 0.45 + 4.5 * log(min(max(self.separation, 1), 30) / 4.5)
         clarity += 4 * (self.pairs_sharing - self.random_sharing - 0.4)
-        clarity += 6 * (min(max(self.agreement, 0.7), 1) - 0.8) + 2 * (self.dependence - 0.6)
+        clarity += 7.5 * (min(max(self.agreement, 0.5), 0.95) - 0.8) + 2 * (self.dependence - 0.6)
         # More than two classes have far more ways to form clusters by chance, but these disagree.
         return clarity - 5 * (self.classes > 2) * _ramp(self.agreement, 0.95, 0.8)
 
@@ -52,9 +52,11 @@ class Evidence:
         # differ in class, so what they share is the attribute.
         excess = self.pairs_sharing - self.random_sharing
         is_distinct = max(_ramp(excess, 0.15, 0.27), _ramp(self.overlap, 0.9, 0.7))
+        # Among more classes, many groups hold a row or two, and even a true cluster lacks depth.
+        depth = self.depth + 0.09 * (self.classes > 2)
         return {
             "it says little about the class": _ramp(self.dependence, 0.3, 0.4),
-            "the rows that contradict it may be only hard cases": _ramp(self.depth, 0.25, 0.34),
+            "the rows that contradict it may be only hard cases": _ramp(depth, 0.25, 0.34),
             "it differs from class to class, as a sub-type would": _ramp(self.agreement, 0.2, 0.3),
             "it may be the class itself": min(is_distinct, _ramp(excess, 0, 0.05)),
             "the rows that contradict it may be mislabelled": _ramp(self.class_signal, 3, 5),
