@@ -96,8 +96,9 @@ class Debiaser(OneToOneFeatureMixin, ClassifierMixin, TransformerMixin, BaseEsti
         """Fit on X, or on its `train` split if it has a split column.
 
         `pairs` are pairs already mined from the same rows. With `val`, several settings are tried
-        and the one with the best worst-group accuracy there is kept. It is a pair (X, y), a store,
-        a path, or the name of one of X's splits; `val_groups` is as `groups` in `evaluate`.
+        and the one with the best worst-group accuracy there is kept; "auto" gives up its own only
+        for one that is surely better. `val` is a pair (X, y), a store, a path, or the name of one
+        of X's splits, and `val_groups` is as `groups` in `evaluate`.
         `work` is as in `mine_pairs`.
         """
         settings = self._settings()

@@ -64,6 +64,26 @@ def test_finds_two_shortcuts_at_once():
     assert report.model.worst_group.accuracy > max(0.8, report.plain.worst_group.accuracy + 0.25)
 
 
+def test_finds_a_shortcut_beside_a_length_that_tells_the_class():
+    def draw(conflicting, seed):
+        X, y, attribute = with_shortcut(2500, conflicting, seed=seed)
+        lengths = np.exp(0.6 * y + 0.2 * np.random.default_rng(seed + 1).normal(size=2500))
+        return X * lengths[:, None], y, attribute
+
+    X, y, attribute = draw(0.5, 9)
+    report = evaluate(Debiaser().fit(*draw(0.1, 0)[:2]), X, y, groups=attribute)
+    # The directions alone allow 94%.
+    assert report.model.worst_group.accuracy > max(0.95, report.plain.worst_group.accuracy)
+
+
+def test_a_value_that_one_class_all_but_lacks_is_left_alone():
+    X, y, attribute = with_shortcut(5000, conflicting=0.5)
+    keep = (y == 0) | (attribute == 1)
+    keep[np.flatnonzero(~keep)[:3]] = True
+    said = Debiaser().fit(X[keep], y[keep]).explain()
+    assert "Left it alone, because too few rows contradict it" in said
+
+
 def test_w_alone_hides_the_attribute():
     X, y, _ = with_shortcut(3000)
     test, labels, attribute = with_shortcut(2000, conflicting=0.5, seed=9)

@@ -1,9 +1,9 @@
 """Telling a shortcut from the other structure that classes have.
 
 The mixture always finds something: a sub-type of one class, its hard cases, or the class itself.
-Acting on those does harm. So an attribute meets six tests, each scored from 0 to 1, and is acted
-on as strongly as its weakest test allows. Every figure comes from verdicts that were reached
-without the row itself. The constants were chosen on the tasks of `benchmarks.accuracy`.
+Acting on those does harm. So an attribute meets seven tests, each scored from 0 to 1, and is acted
+on as strongly as its weakest test allows. Each row's value was inferred with its own pull on the fit
+taken out. The constants were chosen on the tasks of `benchmarks.accuracy`.
 """
 
 from dataclasses import dataclass
@@ -33,13 +33,15 @@ class Evidence:
     overlap: float  # the cosine between the attribute's direction and the class's
     # A z-score: apart from their value, do the conflicting rows look like the class they are given?
     class_signal: float
+    fewest_rows: float  # that a class has of a value
+    least_share: float
     pairs_sharing: float  # the share of the mined pairs whose rows have the same value
     random_sharing: float  # the same for random pairs from different classes
 
     @property
     def clarity(self) -> float:
         """The signs of a real attribute, which can make up for each other. 1 is enough."""
-        clarity = 0.45 + 4.5 * log(min(max(self.separation, 1), 30) / 4.5)
+        clarity = 0.4 + 4.5 * log(min(max(self.separation, 1), 30) / 4.5)
         clarity += 4 * (self.pairs_sharing - self.random_sharing - 0.4)
         clarity += 7.5 * (min(max(self.agreement, 0.5), 0.95) - 0.8) + 2 * (self.dependence - 0.6)
         # More than two classes have far more ways to form clusters by chance, but these disagree.
@@ -54,8 +56,11 @@ class Evidence:
         is_distinct = max(_ramp(excess, 0.15, 0.27), _ramp(self.overlap, 0.9, 0.7))
         # Among more classes, many groups hold a row or two, and even a true cluster lacks depth.
         depth = self.depth + 0.09 * (self.classes > 2)
+        # With two classes, half of one would be weighted onto a few stray rows.
+        enough = max(_ramp(self.fewest_rows, 4, 10), _ramp(self.least_share, 0.01, 0.025))
         return {
-            "it says little about the class": _ramp(self.dependence, 0.3, 0.4),
+            "it says little about the class": _ramp(self.dependence, 0.33, 0.41),
+            "too few rows contradict it": max(enough, self.classes > 2),
             "the rows that contradict it may be only hard cases": _ramp(depth, 0.25, 0.34),
             "it differs from class to class, as a sub-type would": _ramp(self.agreement, 0.2, 0.3),
             "it may be the class itself": min(is_distinct, _ramp(excess, 0, 0.05)),
@@ -112,6 +117,8 @@ def weigh(
         agreement=_agreement(attribute, z),
         overlap=overlap,
         class_signal=_class_signal(attribute, whitened),
+        fewest_rows=float(labels.sums(chances).min()),
+        least_share=float(shares.min()),
         pairs_sharing=float((chances[:, i] * chances[:, j]).sum(dim=0) @ weights / weights.sum()),
         random_sharing=float(alike.sum() - alike.trace()) / (classes * (classes - 1)),
     )
