@@ -63,7 +63,7 @@ def fit_model(
     else:
         best = validation.choose(list(candidates), trusts_first=method == "auto")
         saw = f"the training rows, and {validation}"
-    notes += dict.fromkeys([*best.classifier.head.notes, *plain.head.notes])
+    notes += [*best.classifier.head.notes, *plain.head.notes]
     if len(suspects):
         notes.append(
             f"{len(suspects):,} mined pairs are near-identical rows with different labels, and so "
@@ -77,7 +77,7 @@ def fit_model(
         "chosen": best.chosen,
         "choice_saw": saw,
         "explanation": best.explanation,
-        "notes": best.notes + notes,
+        "notes": list(dict.fromkeys(best.notes + notes)),
         "seed": settings.seed,
         "encoder": store.encoder,
         "fingerprint": store.fingerprint,

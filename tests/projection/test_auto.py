@@ -84,6 +84,15 @@ def test_a_value_that_one_class_all_but_lacks_is_left_alone():
     assert "Left it alone, because too few rows contradict it" in said
 
 
+def test_a_class_too_small_to_search_is_still_predicted():
+    X, y, _ = with_shortcut(2000)
+    lone = 25 * AXES[0] + 12 * AXES[40]
+    model = Debiaser().fit(np.vstack([X, lone]), np.append(y, 2))
+    ours, plain = scores(model)
+    assert ours > plain + 0.1 and model.predict(lone[None]) == [2]
+    assert "2 of the 3 classes" in model.explain()
+
+
 def test_w_alone_hides_the_attribute():
     X, y, _ = with_shortcut(3000)
     test, labels, attribute = with_shortcut(2000, conflicting=0.5, seed=9)

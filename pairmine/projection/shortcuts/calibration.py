@@ -5,7 +5,6 @@ does on new rows. Held-out scores show how much of the shortcut to subtract. Tha
 for each shortcut, a scale and the biases, which few rows are enough to fit.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +64,10 @@ def balanced_head(
     terms = torch.stack([held_out, *(each.logits(z) for each in leanings)])
     factors, bias = _best_sum(terms.double(), y, weights / weights.sum())
     total = _sum([fit_head(vectors, labels, mild, projection, *fitting), *leanings], factors)
-    return replace(total, bias=total.bias + bias)
+    notes = total.notes
+    if len(judged) < np.count_nonzero(whole):
+        notes += (f"The head was calibrated on a weighted sample of {len(judged):,} rows.",)
+    return Head(total.weight, total.bias + bias, notes)
 
 
 def towards_plain(ours: Classifier, plain: Plain, strength: float, rows: torch.Tensor) -> Head:
