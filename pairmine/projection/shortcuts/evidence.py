@@ -2,8 +2,8 @@
 
 The mixture always finds something: a sub-type of one class, its hard cases, or the class itself.
 Acting on those does harm. So an attribute meets seven tests, each scored from 0 to 1, and is acted
-on as strongly as its weakest test allows. Each row's value was inferred with its own pull on the fit
-taken out. The constants were chosen on the tasks of `benchmarks.accuracy`.
+on as strongly as its weakest test allows. Each row's value was inferred with its own pull on the
+fit taken out. The constants were chosen on the tasks of `benchmarks.accuracy`.
 """
 
 from dataclasses import dataclass
