@@ -17,7 +17,7 @@ from pairmine.runtime.progress import track
 # After SEARCHES, the search goes on only while it finds shortcuts.
 SEARCHES, MOST_SEARCHES = 3, 4
 # With a shortcut removed, the rest of the class stands out, so a further one must be surer.
-FURTHER_STRENGTH = 0.6
+FURTHER_STRENGTH = 0.9
 NEIGHBOURS = 5
 # Values this much closer together than the farthest two are one value that classes share.
 SAME_VALUE = 0.35
